@@ -3,8 +3,8 @@ from pathlib import Path
 
 import enkal as ek
 from enkal.core.method import Method
-from enkal.filters.method import FilterMethod
-from enkal.optimizers.regularization import Rule
+from enkal.filters.methods.method import FilterMethod
+from enkal.optimizers.regularization.rules import Rule
 from enkal.problem.fields.field import Field
 
 ROOT = Path(__file__).parent.parent

@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import enkal as ek
-from enkal.cli import methods, priors
 from enkal.cli.places import Places
-from enkal.cli.sections import Section
-from enkal.cli.study import StudyFile
+from enkal.cli.study_file import methods, priors
+from enkal.cli.study_file.sections import Section
+from enkal.cli.study_file.study import StudyFile
 
 
 @pytest.mark.parametrize(

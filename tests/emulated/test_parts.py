@@ -5,14 +5,14 @@ import pytest
 from problems import Linear, matches_moments
 from scipy import special, stats
 
+from enkal.emulator.feasibility import Feasibility
+from enkal.emulator.interpolant import Frame, Interpolant
+from enkal.emulator.metric import Examples, _loss, learn, plain_scales
+from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.samplers.emulated.check import check, distance, pareto_k
 from enkal.samplers.emulated.cloud import informed_axes, sample_cloud
-from enkal.samplers.emulated.feasibility import Feasibility
-from enkal.samplers.emulated.interpolant import Frame, Interpolant
-from enkal.samplers.emulated.metric import Examples, _loss, learn, plain_scales
-from enkal.samplers.emulated.reduction import reduced
+from enkal.samplers.emulated.emulator import reduced
 from enkal.samplers.emulated.scatter import Scatter, pair_means
-from enkal.samplers.likelihood import Likelihood
 from enkal.samplers.posterior import log_prior
 
 FRAME = Frame.around(np.array([0.1, 0, -0.2]), np.array([[1, 0.3, 0], [0.3, 2, 0], [0, 0, 0.5]]))

@@ -53,7 +53,7 @@ def test_right_models_are_verified():
         {"step": 0.9},
         {"initial": stats.expon([0, 0, 0])},
     ],
-    ids=str,
+    ids=lambda changes: ", ".join(changes),
 )
 def test_wrong_models_are_not_verified(changes):
     assert ek.assimilate(linear(**changes), DATA).verdict.level != "verified"

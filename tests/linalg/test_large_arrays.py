@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import enkal as ek
-from enkal.linalg import memory
 from enkal.linalg.backend import standard_normal, to_host
+from enkal.linalg.storage import memory
 
 KINDS = ["plain", "adaptive", "distance", "own"]
 
@@ -30,7 +30,7 @@ def case(kind, parameters=4000):
 @pytest.mark.parametrize("chunks", [(16, 700), (1, 4000)])
 def test_zarr_and_dask_give_the_result_in_memory(kind, chunks, tmp_path, monkeypatch):
     zarr, da = pytest.importorskip("zarr"), pytest.importorskip("dask.array")
-    monkeypatch.setattr("enkal.linalg.stored._READ_AT_ONCE", 2**14)
+    monkeypatch.setattr("enkal.linalg.storage.stored._READ_AT_ONCE", 2**14)
     ensemble, outputs, options = case(kind)
     expected = ek.update(ensemble, outputs, **options)
     lazy = ek.update(da.from_array(ensemble, chunks), da.from_array(outputs), **options)
@@ -44,7 +44,7 @@ def test_zarr_and_dask_give_the_result_in_memory(kind, chunks, tmp_path, monkeyp
 
 @pytest.mark.parametrize("layout", [{"chunks": (16, 700)}, {"dtype": ">f8"}])
 def test_an_hdf5_dataset_is_streamed_and_updated_in_place(layout, tmp_path, monkeypatch, peak_bytes):
-    monkeypatch.setattr("enkal.linalg.stored._READ_AT_ONCE", 2**14)
+    monkeypatch.setattr("enkal.linalg.storage.stored._READ_AT_ONCE", 2**14)
     ensemble, outputs, options = case("plain", 40_000)
     expected = ek.update(ensemble, outputs, **options)
     with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:

@@ -9,8 +9,8 @@ from scipy.linalg import block_diag
 
 import enkal as ek
 from enkal.linalg.analysis import Analysis
-from enkal.linalg.local import local_update
-from enkal.linalg.localization import gaspari_cohn, neighbours
+from enkal.linalg.localization.local import local_update
+from enkal.linalg.localization.neighbours import gaspari_cohn, neighbours
 from enkal.linalg.noise import noise_covariance
 from enkal.models.lorenz import lorenz96
 

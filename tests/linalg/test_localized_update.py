@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import linalg, sparse
 
 import enkal as ek
-from enkal.linalg.localization import gaspari_cohn
-from enkal.linalg.tapers import taper_for
+from enkal.linalg.localization.neighbours import gaspari_cohn
+from enkal.linalg.localization.tapers import taper_for
 
 
 def case(members=20, parameters=300, data=30, seed=0):

@@ -8,10 +8,10 @@ from problems import DECAYED, TIMES, Linear, decay_problem
 from scipy import optimize, special, stats
 
 import enkal as ek
-from enkal.optimizers.audit import Audit, audit_points
-from enkal.optimizers.linear_model import LinearModel, Quadratic
+from enkal.optimizers.gauss_newton.audit import Audit, audit_points
+from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.prospect import Prospect
 from enkal.optimizers.objective import Objective
-from enkal.optimizers.prospect import Prospect
 
 X = np.linspace(0, 4, 40)
 TRUTH = np.array([3.0, 1.2, 0.5])

@@ -8,7 +8,7 @@ from problems import assert_same_result, solve
 from scipy import stats
 
 import enkal as ek
-from enkal.linalg import spill
+from enkal.linalg.storage import spill
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def test_chunked_draws_go_into_a_file_and_give_the_same_result(spilling, library
 
 @pytest.mark.parametrize("localization", [None, "adaptive"])
 def test_an_ensemble_larger_than_memory_is_refused_by_its_cells_and_not_its_modes(localization, monkeypatch):
-    monkeypatch.setattr("enkal.linalg.memory.memory_limit", lambda: 10**8)
+    monkeypatch.setattr("enkal.linalg.storage.memory.memory_limit", lambda: 10**8)
     field = ek.Matern(ek.Grid((200, 200)), length=0.3, modes=20)
     with pytest.raises(ek.InputError, match=r"would take 0\.\d+ GB.*fewer members"):
         ek.Run(problem(field), ek.ESMDA(localization=localization), members=1000)

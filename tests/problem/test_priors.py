@@ -6,8 +6,8 @@ from problems import Linear, kalman
 from scipy import special, stats
 
 import enkal as ek
-from enkal.problem.prior import Prior
-from enkal.problem.quantiles import CLOSED_FORMS
+from enkal.problem.priors.prior import Prior
+from enkal.problem.priors.quantiles import CLOSED_FORMS
 
 FROZEN = [
     stats.beta(2, 0.7, loc=1, scale=3),

@@ -4,7 +4,7 @@ from problems import matches_moments
 from scipy import special, stats
 
 import enkal as ek
-from enkal.problem.unknown_noise import UnknownSd
+from enkal.problem.likelihoods.unknown_sd import UnknownSd
 
 
 class RootInverseGamma:

@@ -18,7 +18,7 @@ from processes import lines, script
 from scipy import stats
 
 import enkal as ek
-from enkal.running import journal
+from enkal.store import journal
 
 folder, kind = Path(sys.argv[1]), sys.argv[2]
 calls, store = folder / "calls", folder / "store"

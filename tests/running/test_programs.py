@@ -13,7 +13,7 @@ from processes import is_gone, lines, script, wait_until
 from scipy import stats
 
 import enkal as ek
-from enkal.running.programs.templates import Template
+from enkal.formats.templates import Template
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ from scipy import stats
 
 import enkal as ek
 from enkal import archive
-from enkal.running import journal
+from enkal.store import journal
 
 
 class Counted:

@@ -41,7 +41,7 @@ def models(folder):
 
     def dies_once(u):
         if note(u) > 10 and first_time("died"):
-            from enkal.running.journal import read
+            from enkal.store.journal import read
 
             journal = folder / "store/runs.log"  # as with long runs, the earlier ones have been handed in by now
             while journal.exists() and len(read(journal, 0)[0]) < len(log.read_text().splitlines()) - 1:

@@ -5,8 +5,8 @@ from sampler_problems import Gaussian, bimodal, elliptic
 from scipy import stats
 
 import enkal as ek
-from enkal.samplers.interacting.kernels import KernelDensity
-from enkal.samplers.interacting.mobility import Global, Local
+from enkal.samplers.particles.kernels import KernelDensity
+from enkal.samplers.particles.mobility import Global, Local
 
 POINTS = np.random.default_rng(0).standard_normal((7, 3)) + 5
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from enkal.archive import replacing
-from enkal.cli.datasets import labels_of
 from enkal.cli.export import STATISTICS, names_of, statistics, write_csv, write_failures, write_numbers
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, as_json
-from enkal.cli.study import StudyFile
+from enkal.cli.study_file.datasets import labels_of
+from enkal.cli.study_file.study import StudyFile
 from enkal.errors import InputError, listing
 from enkal.linalg.backend import Floats
 from enkal.results import display

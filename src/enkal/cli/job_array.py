@@ -7,13 +7,13 @@ from pathlib import Path
 
 from enkal.archive import replacing
 from enkal.cli.places import shown
-from enkal.cli.study import StudyFile
-from enkal.running.jobs import Job, ModelError
-from enkal.running.programs.launcher import Launcher
-from enkal.running.programs.process import LOCK, STATUS, STDERR, STDOUT, is_running
-from enkal.running.programs.program import Program
+from enkal.cli.study_file.study import StudyFile
+from enkal.jobs import Job, ModelError
+from enkal.programs.launcher import Launcher
+from enkal.programs.process import LOCK, STATUS, STDERR, STDOUT, is_running
+from enkal.programs.program import Program
 from enkal.running.run import Run
-from enkal.running.store import Folders
+from enkal.store.store import Folders
 
 _RUN = """#!/bin/sh
 # Makes this folder's run, unless it has been made or is being made.

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from enkal.cli.datasets import split
 from enkal.cli.export import as_cell, names_of, write_numbers
 from enkal.cli.places import shown
-from enkal.cli.sections import loose
-from enkal.cli.study import StudyFile
+from enkal.cli.study_file.datasets import split
+from enkal.cli.study_file.sections import loose
+from enkal.cli.study_file.study import StudyFile
 from enkal.errors import InputError, listing
+from enkal.formats.cells import TableFormat
+from enkal.formats.tables import Table
+from enkal.jobs import ModelError
 from enkal.results.contents import columns
 from enkal.running.batch import Batch
-from enkal.running.jobs import ModelError
-from enkal.running.programs.cells import TableFormat
-from enkal.running.programs.tables import Table
 from enkal.running.run import Run
 
 _ID, _SEED = "run id", "run seed"

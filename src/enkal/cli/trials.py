@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from enkal.cli.models import ModelSettings
-from enkal.cli.study import StudyFile
+from enkal.cli.study_file.models import ModelSettings
+from enkal.cli.study_file.study import StudyFile
 from enkal.errors import FailedRunsError, InputError, listing
+from enkal.jobs import Job, ModelError, described, is_failure
 from enkal.linalg.backend import Floats
-from enkal.problem.draws import Draws
 from enkal.problem.layout import Layout, member
 from enkal.problem.outputs import split_outputs
+from enkal.problem.priors.draws import Draws
+from enkal.programs.program import Program
 from enkal.running.evaluate import model_for, sigterm_as_exit
-from enkal.running.jobs import Job, ModelError, described, is_failure
-from enkal.running.programs.program import Program
 from enkal.running.workers.pools import pool_for
 
 _NUDGE = 1e-7 * 0.7390851332151607

@@ -8,9 +8,9 @@ import numpy as np
 from enkal.core.failures import Outputs, refilled
 from enkal.core.method import State
 from enkal.linalg.backend import Floats, blocks
-from enkal.linalg.spill import copied
+from enkal.linalg.storage.spill import copied
 from enkal.linalg.transform import Recombination
-from enkal.problem.prior import Prior
+from enkal.problem.priors.prior import Prior
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

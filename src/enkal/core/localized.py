@@ -12,11 +12,11 @@ from enkal.core.verdict import Verdict
 from enkal.errors import InputError
 from enkal.linalg.analysis import Analysis, UpdateRule
 from enkal.linalg.backend import Floats
-from enkal.linalg.spill import applied
-from enkal.linalg.tapered import perturbations, tapered_update
-from enkal.linalg.tapers import DistanceTaper, Taper, taper_for
+from enkal.linalg.localization.tapered import perturbations, tapered_update
+from enkal.linalg.localization.tapers import DistanceTaper, Taper, taper_for
+from enkal.linalg.storage.spill import applied
 from enkal.problem.layout import entry_name
-from enkal.problem.spatial import SpatialPrior
+from enkal.problem.priors.spatial import SpatialPrior
 
 _FEW = 0.1
 """Without a taper, each direction that the data determine takes about 1 / J of every parameter's variance. Up to this

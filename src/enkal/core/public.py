@@ -5,8 +5,8 @@ from enkal.core.steps import Growing
 from enkal.core.update import update
 from enkal.core.verdict import Verdict
 from enkal.errors import FailedRunsError, FailedRunsWarning, InputError
+from enkal.linalg.localization.tapers import DistanceTaper
 from enkal.linalg.noise import BlockDiagonal, LowRank
-from enkal.linalg.tapers import DistanceTaper
 
 __all__ = [
     "BlockDiagonal",

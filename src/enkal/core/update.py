@@ -23,11 +23,11 @@ from enkal.linalg.backend import (
     take,
     widest,
 )
-from enkal.linalg.memory import require_memory
+from enkal.linalg.localization.tapered import perturbations, tapered_update
+from enkal.linalg.localization.tapers import check_localization, taper_for
 from enkal.linalg.noise import given_noise, noise_covariance, observed_mask
-from enkal.linalg.stored import check_lengths, column_blocks, deferred, is_stored, streamed
-from enkal.linalg.tapered import perturbations, tapered_update
-from enkal.linalg.tapers import check_localization, taper_for
+from enkal.linalg.storage.memory import require_memory
+from enkal.linalg.storage.stored import check_lengths, column_blocks, deferred, is_stored, streamed
 from enkal.linalg.transform import Recombination
 
 

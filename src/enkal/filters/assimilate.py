@@ -7,12 +7,12 @@ import numpy as np
 
 from enkal.errors import InputError, counted, whole_number
 from enkal.filters.estimates import EstimateRows, Estimates
-from enkal.filters.extended import ExtendedKalmanFilter
-from enkal.filters.gaussian import Gaussian
-from enkal.filters.kalman import KalmanFilter
-from enkal.filters.method import FilterMethod, Innovation
+from enkal.filters.methods.extended import ExtendedKalmanFilter
+from enkal.filters.methods.gaussian import Gaussian
+from enkal.filters.methods.kalman import KalmanFilter
+from enkal.filters.methods.method import FilterMethod, Innovation
+from enkal.filters.methods.smoother import smoothed
 from enkal.filters.observations import series
-from enkal.filters.smoother import smoothed
 from enkal.filters.state_space import StateSpace
 from enkal.filters.stream import Filter
 from enkal.filters.track import Track

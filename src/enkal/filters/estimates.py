@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from enkal.errors import InputError
-from enkal.filters.members import Members
-from enkal.filters.method import Belief
+from enkal.filters.methods.members import Members
+from enkal.filters.methods.method import Belief
 from enkal.filters.state_space import StateSpace
 from enkal.linalg.backend import Floats, host_floats
 from enkal.problem.layout import Values, as_given, by_name

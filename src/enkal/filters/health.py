@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from enkal.core.verdict import Level, Verdict
 from enkal.errors import counted
-from enkal.filters.method import Innovation
+from enkal.filters.methods.method import Innovation
 from enkal.filters.operators import Sensor
 from enkal.linalg.backend import Floats, extremes, square_sum
 

@@ -7,9 +7,9 @@ import numpy as np
 from enkal.errors import InputError
 from enkal.linalg.backend import Array, Floats, host_floats, is_foreign, namespace
 from enkal.linalg.roots import stated_root
-from enkal.problem.distributions import Entry, distribution_entry, is_distribution
-from enkal.problem.draws import Draws
-from enkal.problem.prior import Prior
+from enkal.problem.priors.distributions import Entry, distribution_entry, is_distribution
+from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.prior import Prior
 
 
 class Initial:

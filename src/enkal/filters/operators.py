@@ -12,7 +12,7 @@ from enkal.linalg.backend import Array, Flags, Floats, host_floats, is_foreign, 
 from enkal.linalg.covariance import Covariance, Diagonal
 from enkal.linalg.roots import Root
 from enkal.problem.layout import as_given, by_name
-from enkal.problem.prior import Prior
+from enkal.problem.priors.prior import Prior
 
 
 class BlowUpError(FailedRunsError):

@@ -2,20 +2,20 @@
 
 from enkal.core.inflation import AdditiveInflation
 from enkal.filters.assimilate import assimilate
-from enkal.filters.ensemble_kalman import ETKF, EnKF
 from enkal.filters.estimates import Estimates
-from enkal.filters.extended import ExtendedKalmanFilter
-from enkal.filters.inflation import AdaptiveInflation, RelaxationToPrior
-from enkal.filters.kalman import KalmanFilter
-from enkal.filters.letkf import LETKF
-from enkal.filters.method import Innovation
+from enkal.filters.methods.ensemble_kalman import ETKF, EnKF
+from enkal.filters.methods.extended import ExtendedKalmanFilter
+from enkal.filters.methods.inflation import AdaptiveInflation, RelaxationToPrior
+from enkal.filters.methods.kalman import KalmanFilter
+from enkal.filters.methods.letkf import LETKF
+from enkal.filters.methods.method import Innovation
+from enkal.filters.methods.particle import ParticleFilter
+from enkal.filters.methods.three_d_var import ThreeDVar
+from enkal.filters.methods.transport import ETPF
 from enkal.filters.operators import BlowUpError
-from enkal.filters.particle import ParticleFilter
 from enkal.filters.state_space import StateSpace
 from enkal.filters.stream import Filter
-from enkal.filters.three_d_var import ThreeDVar
 from enkal.filters.track import Track
-from enkal.filters.transport import ETPF
 from enkal.filters.twin import Twin, twin
 from enkal.filters.varying import Varying
 

@@ -9,12 +9,12 @@ from enkal.filters.initial import Initial
 from enkal.filters.operators import Operator, Sensor, Transition
 from enkal.filters.varying import Varying, at_time
 from enkal.linalg.backend import Array, Flags, is_foreign
-from enkal.linalg.localization import lengths, positions
+from enkal.linalg.localization.neighbours import lengths, positions
 from enkal.linalg.noise import given_noise, noise_covariance
 from enkal.linalg.roots import stated_root
-from enkal.problem.distributions import is_distribution
 from enkal.problem.fingerprint import fingerprint
-from enkal.problem.prior import Prior
+from enkal.problem.priors.distributions import is_distribution
+from enkal.problem.priors.prior import Prior
 
 
 class StateSpace:

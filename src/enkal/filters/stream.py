@@ -9,16 +9,16 @@ import numpy as np
 from enkal import archive
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError, chosen_seed, whole_number
-from enkal.filters.ensemble_kalman import ETKF
 from enkal.filters.estimates import EstimateRows, Estimates, parameter_moments
-from enkal.filters.gaussian import Gaussian
 from enkal.filters.health import Health
-from enkal.filters.kalman import KalmanFilter
-from enkal.filters.members import Members
-from enkal.filters.method import FilterMethod, Innovation
+from enkal.filters.methods.ensemble_kalman import ETKF
+from enkal.filters.methods.gaussian import Gaussian
+from enkal.filters.methods.kalman import KalmanFilter
+from enkal.filters.methods.members import Members
+from enkal.filters.methods.method import FilterMethod, Innovation
+from enkal.filters.methods.particle import Particles
 from enkal.filters.observations import observation
 from enkal.filters.operators import BlowUpError, Sensor
-from enkal.filters.particle import Particles
 from enkal.filters.state_space import StateSpace
 from enkal.filters.varying import at_time
 from enkal.linalg.backend import Array, Flags, Floats, namespace, on_device_of, widest

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from enkal.linalg.backend import Floats
-from enkal.problem.distributions import LARGEST_SCORE
+from enkal.problem.likelihoods.unknown_sd import UnknownSd
 from enkal.problem.observations import Observations
-from enkal.problem.unknown_noise import UnknownSd
+from enkal.problem.priors.distributions import LARGEST_SCORE
 
 _FINEST = 1e-10  # an unknown sd stays above this share of its prior's median, so that an exact fit has a finite cost
 

@@ -1,11 +1,11 @@
 """The names that this layer gives to `enkal`."""
 
-from enkal.optimizers.boundary import Barrier
 from enkal.optimizers.cbo import CBO
-from enkal.optimizers.eki import EKI
-from enkal.optimizers.gauss_newton import GaussNewton
-from enkal.optimizers.inflation import CovarianceInflation
-from enkal.optimizers.regularization import Bilevel, Hierarchical, Morozov, SmallestUpdate
+from enkal.optimizers.eki.boundary import Barrier
+from enkal.optimizers.eki.inflation import CovarianceInflation
+from enkal.optimizers.eki.method import EKI
+from enkal.optimizers.gauss_newton.method import GaussNewton
+from enkal.optimizers.regularization.rules import Bilevel, Hierarchical, Morozov, SmallestUpdate
 from enkal.optimizers.uki import UKI
 
 __all__ = [

@@ -12,9 +12,9 @@ from enkal.core.method import Answer, Diagnostics, Goal, Method, State, Study
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
+from enkal.optimizers.linearization.tangent import distance_left, tangent, tangent_points
 from enkal.optimizers.reasons import CONVERGED, UNFINISHED
-from enkal.optimizers.regularization import first_weight, rule_of
-from enkal.optimizers.tangent import distance_left, tangent, tangent_points
+from enkal.optimizers.regularization.rules import first_weight, rule_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

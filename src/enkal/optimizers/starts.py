@@ -4,8 +4,8 @@ import numpy as np
 
 from enkal.errors import listing
 from enkal.linalg.backend import Floats
-from enkal.problem.distributions import Correlated, Marginals
-from enkal.problem.prior import Prior
+from enkal.problem.priors.distributions import Correlated, Marginals
+from enkal.problem.priors.prior import Prior
 from enkal.problem.problem import Problem
 
 

@@ -10,8 +10,8 @@ from enkal.core.method import Diagnostics, Study
 from enkal.errors import InputError, positive_number
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
-from enkal.linalg.memory import require_memory
-from enkal.optimizers.directions import signed
+from enkal.linalg.storage.memory import require_memory
+from enkal.optimizers.linearization.directions import signed
 from enkal.optimizers.settling import Settling, SettlingState
 from enkal.problem.problem import Problem
 

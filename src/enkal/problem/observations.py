@@ -9,9 +9,9 @@ from enkal.errors import InputError
 from enkal.linalg.backend import Floats, host_floats
 from enkal.linalg.covariance import Covariance, joined
 from enkal.linalg.noise import given_noise, noise_covariance, observed_mask
-from enkal.problem.distributions import is_distribution
 from enkal.problem.layout import UNNAMED, Layout, by_name, entry_name
-from enkal.problem.unknown_noise import UnknownSd
+from enkal.problem.likelihoods.unknown_sd import UnknownSd
+from enkal.problem.priors.distributions import is_distribution
 
 
 class Observations:

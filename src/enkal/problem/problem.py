@@ -13,7 +13,7 @@ from enkal.problem.fingerprint import fingerprint
 from enkal.problem.jacobian import flat_jacobian
 from enkal.problem.layout import entry_name, member
 from enkal.problem.observations import Observations
-from enkal.problem.prior import Prior, settings_of
+from enkal.problem.priors.prior import Prior, settings_of
 from enkal.problem.region import Region
 
 

@@ -1,11 +1,11 @@
 """The names that this layer gives to `enkal`."""
 
 from enkal.problem.constraints import LinearConstraint
-from enkal.problem.draws import Draws
 from enkal.problem.fields.derived import LevelSet, LogNormal
 from enkal.problem.fields.gaussian import LaplacianField, Matern
 from enkal.problem.fields.grid import Grid
 from enkal.problem.fields.uniform import UniformSeries
+from enkal.problem.priors.draws import Draws
 from enkal.problem.problem import Problem
 
 __all__ = [

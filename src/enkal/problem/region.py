@@ -9,11 +9,11 @@ from scipy import sparse
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
 from enkal.linalg.least_distance import shortest, shortest_with
-from enkal.problem.distributions import Correlated, Marginals
-from enkal.problem.draws import Draws
 from enkal.problem.layout import entry_name
-from enkal.problem.prior import Prior
-from enkal.problem.quantiles import CLOSED_FORMS
+from enkal.problem.priors.distributions import Correlated, Marginals
+from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.prior import Prior
+from enkal.problem.priors.quantiles import CLOSED_FORMS
 
 _ROUND_OFF = 1e-14
 _LONGEST_MOVE = 2.0  # in scores; a quantile function can be far from linear beyond it

@@ -9,14 +9,14 @@ from scipy import special
 
 from enkal.core.method import Answer
 from enkal.linalg.backend import Floats
-from enkal.problem.distributions import Entry, Marginals
-from enkal.problem.draws import Draws
 from enkal.problem.fields.derived import LogNormal
 from enkal.problem.fields.field import Field
 from enkal.problem.fields.grid import Grid
 from enkal.problem.layout import Layout, by_name
 from enkal.problem.observations import Observations
-from enkal.problem.prior import settings_of
+from enkal.problem.priors.distributions import Entry, Marginals
+from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.prior import settings_of
 from enkal.problem.problem import Problem
 
 _MOST_DRAWS, _MOST_VALUES, _MOST_NUMBERS = 400, 1000, 100_000

@@ -8,7 +8,7 @@ import numpy as np
 from enkal.core.failures import Failure
 from enkal.core.method import Answer, Method, Study
 from enkal.problem.layout import Layout, Values, as_given, by_name, member
-from enkal.problem.prior import Prior
+from enkal.problem.priors.prior import Prior
 from enkal.results.backdrop import backdrop_of
 from enkal.results.checks import Misfit, with_failures
 from enkal.results.prior_checks import with_conflict, with_range, with_truncation

@@ -7,10 +7,10 @@ from enkal.core.method import Answer, Study
 from enkal.core.verdict import Verdict
 from enkal.errors import listing
 from enkal.linalg.backend import Floats
-from enkal.linalg.spill import mean_row
-from enkal.problem.draws import Draws
+from enkal.linalg.storage.spill import mean_row
 from enkal.problem.layout import entry_name
-from enkal.problem.prior import Prior
+from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.prior import Prior
 from enkal.results.checks import RARE, stressed
 
 _NOTABLE_LOSS = 0.25  # of the variance that the draws have

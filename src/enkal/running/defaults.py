@@ -4,8 +4,8 @@ from typing import Any
 
 from enkal.core.method import Goal, Method, Study
 from enkal.errors import InputError, whole_number
-from enkal.optimizers.gauss_newton import GaussNewton
-from enkal.optimizers.regularization import as_setting
+from enkal.optimizers.gauss_newton.method import GaussNewton
+from enkal.optimizers.regularization.rules import as_setting
 from enkal.problem.problem import Problem
 from enkal.samplers.emulated.method import Emulated
 

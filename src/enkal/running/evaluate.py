@@ -14,17 +14,17 @@ from itertools import islice
 from typing import Any
 
 from enkal.errors import InputError, positive_number, whole_number
+from enkal.jobs import Function, Job, LostRunError, is_failure
 from enkal.linalg.backend import host_floats
 from enkal.problem.layout import UNNAMED, member
 from enkal.problem.problem import Problem
+from enkal.programs.launcher import Launcher
+from enkal.programs.program import Program
 from enkal.running.batch import Batch
-from enkal.running.jobs import Function, Job, LostRunError, is_failure
-from enkal.running.programs.launcher import Launcher
-from enkal.running.programs.program import Program
 from enkal.running.recorder import Recorder
-from enkal.running.store import Folders
 from enkal.running.workers.pools import Model, Pool, pool_for
 from enkal.running.workers.remote import MODEL_UNKNOWN
+from enkal.store.store import Folders
 
 _MALFORMED_AT_START = 3
 _MOST_LOSSES = 3

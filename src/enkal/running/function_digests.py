@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from enkal.running.programs.files import is_code
+from enkal.programs.files import is_code
 
 CODE, STATE, FILES = "Python code", "Python state", "Python files"
 _MOST_VALUES, _MOST_NUMBERS, _PIECE = 200_000, 10**7, 2**16

@@ -8,17 +8,17 @@ from typing import Any
 from enkal.core.localized import is_auto, study_taper
 from enkal.core.method import Method, Study
 from enkal.errors import InputError
-from enkal.linalg.memory import require_memory
-from enkal.linalg.spill import is_mapped
-from enkal.optimizers.eki import EKI
-from enkal.optimizers.gauss_newton import GaussNewton
-from enkal.optimizers.localized import LocalizedEKI
-from enkal.problem.draws import Draws
-from enkal.problem.spatial import SpatialPrior, width
+from enkal.linalg.storage.memory import require_memory
+from enkal.linalg.storage.spill import is_mapped
+from enkal.optimizers.eki.localized import LocalizedEKI
+from enkal.optimizers.eki.method import EKI
+from enkal.optimizers.gauss_newton.method import GaussNewton
+from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.spatial import SpatialPrior, width
 from enkal.samplers.emulated.method import MOST_PARAMETERS, Emulated
-from enkal.samplers.enrml import EnRML
-from enkal.samplers.esmda import ESMDA
-from enkal.samplers.localized import LocalizedEnRML, LocalizedESMDA
+from enkal.samplers.kalman.enrml import EnRML
+from enkal.samplers.kalman.esmda import ESMDA
+from enkal.samplers.kalman.localized import LocalizedEnRML, LocalizedESMDA
 
 OUTNUMBERED = 5
 """Localisation comes on by itself with more parameters than this for each member."""

@@ -10,19 +10,19 @@ import numpy as np
 from enkal.archive import PathLike
 from enkal.core.failures import Failure, describe
 from enkal.errors import FailedRunsError, FailedRunsWarning, InputError, whole_number
+from enkal.jobs import is_failure
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.layout import Layout, Values, by_name, member
+from enkal.programs.program import Program
 from enkal.results.result import Result
 from enkal.running.batch import Batch
 from enkal.running.evaluate import Calling, evaluating
-from enkal.running.identity import model_fingerprints
-from enkal.running.jobs import is_failure
-from enkal.running.ledger import Ledger, Returned
-from enkal.running.programs.program import Program
 from enkal.running.progress import progress_bar
 from enkal.running.recorder import Recorder, first_traceback
 from enkal.running.same_model import same_model
-from enkal.running.store import Store
+from enkal.store.identity import model_fingerprints
+from enkal.store.ledger import Ledger, Returned
+from enkal.store.store import Store
 
 _LONE = "one array"
 

@@ -1,9 +1,9 @@
 """The names that this layer gives to `enkal`."""
 
-from enkal.running.jobs import ModelError
+from enkal.jobs import ModelError
+from enkal.programs.outputs import Output
+from enkal.programs.program import Program
 from enkal.running.predict import predict
-from enkal.running.programs.outputs import Output
-from enkal.running.programs.program import Program
 from enkal.running.run import Run
 from enkal.running.solve import finish, optimize, sample
 

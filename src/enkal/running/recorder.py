@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from enkal.core.failures import Failure
+from enkal.jobs import is_failure
 from enkal.linalg.backend import Floats, Indices
 from enkal.problem.layout import Layout, Values, by_name, member
 from enkal.problem.outputs import split_outputs
 from enkal.running.batch import Batch
-from enkal.running.jobs import is_failure
-from enkal.running.journal import Columns, Entry
-from enkal.running.ledger import Ledger, Returned
-from enkal.running.store import Store
+from enkal.store.journal import Columns, Entry
+from enkal.store.ledger import Ledger, Returned
+from enkal.store.store import Store
 
 _MOST_PARAMETERS_KEPT = 1000
 _NO_STORE = nullcontext()

@@ -10,20 +10,20 @@ from enkal.core.failures import Failure, Outputs, screen, too_many_failed
 from enkal.core.method import Method
 from enkal.errors import FailedRunsError, InputError, chosen_seed, whole_number
 from enkal.linalg.backend import Floats
-from enkal.linalg.spill import copied, is_mapped, spilled
-from enkal.optimizers.penalty import penalized
+from enkal.linalg.storage.spill import copied, is_mapped, spilled
+from enkal.optimizers.regularization.penalty import penalized
 from enkal.problem.layout import Values, as_given, by_name, member
 from enkal.problem.problem import Problem
+from enkal.programs.program import Program
 from enkal.results.build import build_result
 from enkal.results.result import Result
 from enkal.running.batch import Batch
 from enkal.running.defaults import method_for, study_for
-from enkal.running.identity import as_text, differences, model_fingerprints
 from enkal.running.localized import localized
-from enkal.running.programs.program import Program
 from enkal.running.randomness import generator
 from enkal.running.recorder import Recorder, first_traceback
-from enkal.running.store import Store
+from enkal.store.identity import as_text, differences, model_fingerprints
+from enkal.store.store import Store
 
 _START, _STEP, _ANSWER = range(3)
 

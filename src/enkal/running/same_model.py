@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from enkal.errors import FailedRunsError, FailedRunsWarning, InputError
+from enkal.jobs import described, is_failure
 from enkal.linalg.backend import Floats
 from enkal.problem.layout import Layout, Values, as_given, by_name, member
 from enkal.problem.observations import Observations
 from enkal.running.batch import Batch
 from enkal.running.evaluate import Calling, evaluating
 from enkal.running.function_digests import CODE, function_digests
-from enkal.running.identity import model_fingerprints
-from enkal.running.jobs import described, is_failure
-from enkal.running.journal import Columns, Entry
-from enkal.running.ledger import Returned
 from enkal.running.recorder import Recorder
+from enkal.store.identity import model_fingerprints
+from enkal.store.journal import Columns, Entry
+from enkal.store.ledger import Returned
 
 _MATTERS = 0.1
 """A change in the outputs of this length, in units of the noise, moves no posterior mean by more sds than this."""

@@ -9,9 +9,9 @@ from enkal.core.failures import Outputs
 from enkal.core.method import Study
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats, blocks, host_floats
-from enkal.problem.distributions import Entry, Marginals
 from enkal.problem.jacobian import flat_jacobian
 from enkal.problem.layout import member
+from enkal.problem.priors.distributions import Entry, Marginals
 from enkal.problem.problem import Problem
 from enkal.samplers.posterior import precisions
 

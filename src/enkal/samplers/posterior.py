@@ -9,8 +9,8 @@ from enkal.core.method import Answer, Study
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
+from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.problem.observations import Observations
-from enkal.samplers.likelihood import Likelihood
 
 ENOUGH_DRAWS = 400
 """Independent draws that place the usual quantiles to about a tenth of a standard deviation."""

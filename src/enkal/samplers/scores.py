@@ -4,9 +4,9 @@ import numpy as np
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats, host_floats
-from enkal.problem.distributions import LARGEST_SCORE, Correlated, Entry, Marginals
 from enkal.problem.layout import Values, by_name, entry_name
-from enkal.problem.prior import Prior
+from enkal.problem.priors.distributions import LARGEST_SCORE, Correlated, Entry, Marginals
+from enkal.problem.priors.prior import Prior
 from enkal.samplers.gradients import entry_slopes, marginal_slopes
 
 

@@ -6,7 +6,7 @@ from enkal.cli import job_array, sheets
 from enkal.cli.conclusion import concluded
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Report
-from enkal.cli.study import StudyFile
+from enkal.cli.study_file.study import StudyFile
 from enkal.errors import counted
 
 

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from enkal.cli import scenarios
-from enkal.cli.datasets import labels_of
 from enkal.cli.export import names_of
-from enkal.cli.models import ModelSettings
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, aligned
-from enkal.cli.study import StudyFile
+from enkal.cli.study_file import scenarios
+from enkal.cli.study_file.datasets import labels_of
+from enkal.cli.study_file.models import ModelSettings
+from enkal.cli.study_file.study import StudyFile
 from enkal.cli.trials import Trial, centres, probed, tried
 from enkal.errors import FailedRunsError, counted, listing
+from enkal.jobs import ModelError
 from enkal.problem.layout import Layout
+from enkal.programs.program import Program
 from enkal.results.contents import columns
-from enkal.running.jobs import ModelError
-from enkal.running.programs.program import Program
 
 
 def check(study: Places, scenario: Places | None, no_run: bool) -> Report:

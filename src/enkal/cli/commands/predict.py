@@ -1,12 +1,12 @@
 """`enkal predict`."""
 
-from enkal.cli import scenarios
 from enkal.cli.conclusion import saved_result
-from enkal.cli.datasets import labels_of
 from enkal.cli.export import STATISTICS, names_of, statistics, write_csv, write_failures, write_numbers
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, aligned
-from enkal.cli.study import outdated, set_aside, with_restart
+from enkal.cli.study_file import scenarios
+from enkal.cli.study_file.datasets import labels_of
+from enkal.cli.study_file.study import outdated, set_aside, with_restart
 from enkal.errors import InputError, counted, whole_number
 from enkal.results.contents import named
 from enkal.running.evaluate import sigterm_as_exit

@@ -14,18 +14,18 @@ import numpy as np
 from enkal import __version__
 from enkal.archive import replacing
 from enkal.cli.conclusion import for_the_command_line, labelled, saved_result
-from enkal.cli.datasets import Dataset, datasets, labels_of
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report
-from enkal.cli.study import load_study, outdated
+from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
+from enkal.cli.study_file.study import load_study, outdated
 from enkal.errors import InputError, optional
+from enkal.formats.cells import key_text
 from enkal.linalg.backend import Floats, Indices
 from enkal.results import contents
 from enkal.results.display import as_html
 from enkal.results.plots import canvas, fit
 from enkal.results.plots.fields import field_names
 from enkal.results.result import Result
-from enkal.running.programs.cells import key_text
 
 _MOST_FAILURES, _MOST_FIELDS, _MOST_SERIES = 100, 6, 12
 

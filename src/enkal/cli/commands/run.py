@@ -3,7 +3,7 @@
 from enkal.cli.conclusion import concluded
 from enkal.cli.places import Places
 from enkal.cli.report import Report
-from enkal.cli.study import StudyFile, set_aside
+from enkal.cli.study_file.study import StudyFile, set_aside
 from enkal.running.evaluate import sigterm_as_exit
 from enkal.running.solve import finish
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Report, aligned
-from enkal.cli.study import load_study, outdated
+from enkal.cli.study_file.study import load_study, outdated
 from enkal.errors import counted
-from enkal.running.jobs import ModelError
-from enkal.running.programs.process import has_ended, is_running
-from enkal.running.store import Folders, Store
+from enkal.jobs import ModelError
+from enkal.programs.process import has_ended, is_running
+from enkal.store.store import Folders, Store
 
 _LAST_ROUNDS = 8
 _HISTORY = {"round": "round", "runs": "runs so far", "failed": "failed", "chi_square": "median misfit"}

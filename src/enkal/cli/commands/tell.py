@@ -6,10 +6,10 @@ from enkal.cli import job_array, sheets
 from enkal.cli.conclusion import concluded
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Report
-from enkal.cli.study import StudyFile
+from enkal.cli.study_file.study import StudyFile
 from enkal.errors import InputError, counted
-from enkal.running.jobs import ModelError
-from enkal.running.programs.program import Program
+from enkal.jobs import ModelError
+from enkal.programs.program import Program
 
 
 def tell(study: Places, outputs: Path | None, failed: list[int], decimal: str | None) -> Report:

@@ -16,8 +16,8 @@ from enkal.learning.kappa.risk import Risk
 from enkal.learning.kappa.runs import Runs
 from enkal.learning.kappa.weights import Weights
 from enkal.problem.problem import Problem
-from enkal.running.identity import as_text
 from enkal.running.localized import MOST_PROBED
+from enkal.store.identity import as_text
 
 
 def learn_regularization(

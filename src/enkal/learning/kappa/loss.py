@@ -10,11 +10,11 @@ import numpy as np
 from scipy import special
 
 from enkal.errors import InputError
-from enkal.learning.kappa.curves import SPACING, FitCurves
+from enkal.learning.kappa.fits.curves import SPACING, FitCurves
 from enkal.linalg.backend import Floats, blocks, host_floats
-from enkal.problem.distributions import Marginals
 from enkal.problem.layout import UNNAMED, member
-from enkal.problem.prior import Prior
+from enkal.problem.priors.distributions import Marginals
+from enkal.problem.priors.prior import Prior
 
 _SHORT, _LONG = 1e-5, 1e-2  # moves in scores that are safe from round-off, for a slope and for a curvature
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats, Indices, host_floats
-from enkal.problem.distributions import Marginals
 from enkal.problem.layout import UNNAMED, Layout, by_name, entry_name
 from enkal.problem.outputs import same_but_for_ones
-from enkal.problem.prior import Prior
+from enkal.problem.priors.distributions import Marginals
+from enkal.problem.priors.prior import Prior
 from enkal.problem.problem import Problem
 
 _MOST_PAIRS, _MOST_NUMBERS = 10**6, 2**29

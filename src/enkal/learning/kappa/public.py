@@ -5,7 +5,7 @@ from enkal.learning.kappa.offline import Offline
 from enkal.learning.kappa.online import Online
 from enkal.learning.kappa.result import LearnedRegularization
 from enkal.learning.kappa.tikhonov import morozov_kappa, tikhonov_solution
-from enkal.optimizers.penalty import Penalty
+from enkal.optimizers.regularization.penalty import Penalty
 
 __all__ = [
     "LearnedRegularization",

@@ -9,7 +9,7 @@ import numpy as np
 from enkal.core.failures import Failure
 from enkal.core.verdict import Verdict
 from enkal.errors import counted
-from enkal.optimizers.penalty import Penalty
+from enkal.optimizers.regularization.penalty import Penalty
 from enkal.problem.layout import as_given, by_name
 from enkal.results.display import COLOURS, Block, as_html, as_text
 from enkal.results.plots import canvas

@@ -6,12 +6,12 @@ import numpy as np
 
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError, counted
-from enkal.learning.kappa.linear import LinearFits, NotLinearError
+from enkal.learning.kappa.fits.linear import LinearFits, NotLinearError
+from enkal.learning.kappa.fits.nonlinear import BLURRED, NonlinearFits
+from enkal.learning.kappa.fits.searches import Searches
 from enkal.learning.kappa.loss import Loss, LossSlopes
-from enkal.learning.kappa.nonlinear import BLURRED, NonlinearFits
 from enkal.learning.kappa.pairs import Pairs
 from enkal.learning.kappa.runs import Runs
-from enkal.learning.kappa.searches import Searches
 from enkal.learning.kappa.weights import Weights
 from enkal.linalg.backend import Floats
 from enkal.problem.problem import Problem

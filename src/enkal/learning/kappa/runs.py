@@ -12,14 +12,14 @@ from enkal.errors import FailedRunsError, InputError, chosen_seed, whole_number
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.layout import Values, member
 from enkal.problem.problem import Problem
+from enkal.programs.program import Program
 from enkal.running.batch import Batch
 from enkal.running.evaluate import Calling, evaluating
-from enkal.running.identity import model_fingerprints
-from enkal.running.journal import Columns, Entry
-from enkal.running.programs.program import Program
 from enkal.running.progress import progress_bar
 from enkal.running.recorder import Recorder, first_traceback
-from enkal.running.store import Store
+from enkal.store.identity import model_fingerprints
+from enkal.store.journal import Columns, Entry
+from enkal.store.store import Store
 
 
 class OutOfRunsError(Exception):

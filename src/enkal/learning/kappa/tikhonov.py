@@ -6,12 +6,12 @@ import numpy as np
 from scipy import linalg
 
 from enkal.errors import InputError, positive_number
-from enkal.learning.kappa.systems import System
+from enkal.learning.kappa.fits.systems import System
 from enkal.linalg.backend import Floats, host_floats
 from enkal.linalg.noise import noise_covariance
-from enkal.optimizers.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
 from enkal.optimizers.objective import Objective
-from enkal.optimizers.regularization import Morozov
+from enkal.optimizers.regularization.rules import Morozov
 from enkal.problem.observations import Observations
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from enkal.errors import InputError, positive_number
 from enkal.linalg.backend import Floats
-from enkal.optimizers.penalty import REST, Parts, Penalty
-from enkal.problem.prior import Prior
+from enkal.optimizers.regularization.penalty import REST, Parts, Penalty
+from enkal.problem.priors.prior import Prior
 
 _RANGE = 1e6
 

@@ -14,10 +14,10 @@ from enkal.learning.one_shot.slopes import Slopes, probe_moves
 from enkal.learning.one_shot.stages import Stage, figures, inner_study, joint
 from enkal.learning.one_shot.verdicts import Candidate
 from enkal.linalg.backend import Floats
-from enkal.optimizers.eki import EKI
-from enkal.optimizers.eki_stopping import EKIState
-from enkal.optimizers.gauss_newton import GaussNewton
-from enkal.optimizers.search import Search, SearchState
+from enkal.optimizers.eki.method import EKI
+from enkal.optimizers.eki.stopping import EKIState
+from enkal.optimizers.gauss_newton.method import GaussNewton
+from enkal.optimizers.gauss_newton.search import Search, SearchState
 from enkal.problem.problem import Problem
 
 _MOST_ROUNDS, _MOST_ROUNDS_GIVEN = 30, 100

@@ -14,7 +14,7 @@ from enkal.linalg.backend import Floats, host_floats
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.layout import UNNAMED, Layout, Values, as_given, by_name, entry_name, member
 from enkal.problem.outputs import same_but_for_ones
-from enkal.problem.prior import Prior
+from enkal.problem.priors.prior import Prior
 from enkal.problem.problem import Problem
 
 MOST_UNKNOWNS = 3_000

@@ -9,7 +9,7 @@ from scipy import linalg, special
 from enkal.learning.one_shot.problem import Joint, under
 from enkal.learning.one_shot.verdicts import Distances
 from enkal.linalg.backend import Floats, Indices
-from enkal.optimizers.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
 from enkal.optimizers.objective import Objective
 from enkal.results.checks import RARE
 

@@ -14,7 +14,7 @@ from enkal.learning.one_shot.penalties import GrowingPenalty, increasing
 from enkal.learning.one_shot.problem import Joint, OneShotProblem, prefixed, under
 from enkal.learning.one_shot.result import OneShotResult
 from enkal.learning.one_shot.stages import Stage
-from enkal.optimizers.eki import EKI
+from enkal.optimizers.eki.method import EKI
 from enkal.problem.layout import member
 from enkal.running.defaults import method_for
 from enkal.running.run import Run

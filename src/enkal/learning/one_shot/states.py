@@ -10,8 +10,8 @@ from scipy import stats
 from enkal.errors import InputError, whole_number
 from enkal.linalg.backend import Floats, host_floats
 from enkal.models.network import Network
-from enkal.problem.distributions import Entry, is_distribution
 from enkal.problem.layout import Values, as_given, by_name, entry_name
+from enkal.problem.priors.distributions import Entry, is_distribution
 
 
 class NetworkState:

@@ -9,7 +9,7 @@ import numpy as np
 
 from enkal.errors import InputError, whole_number
 from enkal.linalg.backend import Floats, host_floats
-from enkal.problem.distributions import LARGEST_SCORE, Entry, distribution_entry, is_distribution
+from enkal.problem.priors.distributions import LARGEST_SCORE, Entry, distribution_entry, is_distribution
 
 
 class Field(ABC):

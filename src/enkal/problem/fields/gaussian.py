@@ -19,11 +19,11 @@ from scipy import special
 
 from enkal.errors import InputError, positive_number, whole_number
 from enkal.linalg.backend import Floats, blocks, host_floats
-from enkal.problem.distributions import is_distribution
 from enkal.problem.fields.field import Field, Settings, pointwise
 from enkal.problem.fields.grid import Grid, eigenvalues
 from enkal.problem.fields.scattered import expansion
 from enkal.problem.fields.series import GridSeries, PointSeries, Truncation, lowest_first, padded
+from enkal.problem.priors.distributions import is_distribution
 
 _REFLECTION = 2e-3  # the most that a wall of a padded box may add to a correlation
 _USUAL = 1.645  # unknown settings are provided for up to this score: 90% of their prior

@@ -9,8 +9,8 @@ import threading
 import time
 from typing import Any
 
-from enkal.running.jobs import Function, Job, LostRunError, ModelError, timed_out
-from enkal.running.programs.process import end_tree, ending
+from enkal.jobs import Function, Job, LostRunError, ModelError, timed_out
+from enkal.programs.process import end_tree, ending
 from enkal.running.workers.remote import packed, unpacked
 
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")

@@ -10,8 +10,8 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from typing import Any, TypeAlias
 
 from enkal.errors import InputError, whole_number
-from enkal.running.jobs import Function, Job, LostRunError
-from enkal.running.programs.launcher import Launcher
+from enkal.jobs import Function, Job, LostRunError
+from enkal.programs.launcher import Launcher
 from enkal.running.workers.local import LocalProcesses, thread_limits
 from enkal.running.workers.remote import MODEL_UNKNOWN, packed, run_job
 

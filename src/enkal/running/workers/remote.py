@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from enkal.errors import InputError
-from enkal.running.jobs import Job
+from enkal.jobs import Job
 
 _MOST_MODELS = 4
 _models: dict[str, Any] = {}

@@ -4,14 +4,14 @@ import numpy as np
 
 from enkal.core.method import Answer, Study
 from enkal.core.verdict import Verdict
+from enkal.emulator.predictions import emulate_outputs
 from enkal.errors import listing
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
+from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.samplers.emulated.evidence import Evidence
-from enkal.samplers.emulated.predictions import emulate_outputs
 from enkal.samplers.emulated.stage import CLOUD_SIZE, LARGEST_DRIFT, cloud_of, is_explored, least_blur, noise_draws
 from enkal.samplers.emulated.state import EmulatedState
-from enkal.samplers.likelihood import Likelihood
 
 _ROUGH_FORECAST = 0.3
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from enkal.core.weights import normalised, resample, tempering_step
+from enkal.emulator.interpolant import Frame
 from enkal.linalg.backend import Floats, Indices
-from enkal.samplers.emulated.interpolant import Frame
 from enkal.samplers.mixture import Mixture, fit_mixture
 from enkal.samplers.posterior import log_prior
 

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from enkal.emulator.feasibility import Feasibility
+from enkal.emulator.interpolant import Frame, Interpolant
+from enkal.emulator.metric import Examples, Scales, learn, plain_scales
+from enkal.emulator.reduction import principal
 from enkal.linalg.backend import Flags, Floats, Indices
-from enkal.samplers.emulated.feasibility import Feasibility
-from enkal.samplers.emulated.interpolant import Frame, Interpolant
-from enkal.samplers.emulated.metric import Examples, Scales, learn, plain_scales
-from enkal.samplers.emulated.reduction import reduced
-from enkal.samplers.likelihood import Likelihood
+from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.samplers.posterior import log_prior
 
 MOST_RUNS = 2000
@@ -142,6 +142,19 @@ def fit_emulator(
         used = np.concatenate([np.flatnonzero(ok)[order], np.flatnonzero(~ok)[-MOST_RUNS:]])
         feasibility = Feasibility(points[used], ok[used], frame)
     return Emulator(options[0].fit(frame, scales), units, likelihood, feasibility, scales, relevance)
+
+
+def reduced(
+    likelihood: Likelihood, residuals: Floats, units: Floats, weights: Floats, dimension: int
+) -> tuple[Likelihood, Floats]:
+    """The likelihood on fewer columns, and the residuals in them. Each group keeps its sum of squares.
+
+    `units` is the noise's sd in each column.
+    """
+    groups = likelihood.membership.T > 0
+    pieces = [principal(residuals[:, group], weights, dimension, 0.03 * units[group][0]) for group in groups]
+    group = np.repeat(np.arange(len(pieces)), [piece.shape[1] for piece in pieces])
+    return replace(likelihood, membership=np.eye(len(pieces))[group]), np.hstack(pieces)
 
 
 def _thinned(order: Indices, relevance: Floats, most: int) -> tuple[Indices, Floats]:

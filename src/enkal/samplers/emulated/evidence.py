@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from enkal.emulator.interpolant import Frame
+from enkal.emulator.metric import Scales
 from enkal.linalg.backend import Flags, Floats
+from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.problem.problem import Problem
 from enkal.samplers.emulated.emulator import Emulator, fit_emulator
-from enkal.samplers.emulated.interpolant import Frame
-from enkal.samplers.emulated.metric import Scales
 from enkal.samplers.emulated.scatter import Scatter, pair_means
 from enkal.samplers.emulated.state import EmulatedState
-from enkal.samplers.likelihood import Likelihood
 from enkal.samplers.posterior import log_prior
 
 

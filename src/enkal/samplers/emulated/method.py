@@ -14,7 +14,7 @@ from enkal.samplers.emulated.answer import emulated_answer
 from enkal.samplers.emulated.design import prior_design
 from enkal.samplers.emulated.stage import planned_size, refitted, stage_size
 from enkal.samplers.emulated.state import EmulatedState
-from enkal.samplers.esmda import ESMDA
+from enkal.samplers.kalman.esmda import ESMDA
 
 MOST_PARAMETERS = 100
 MOST_OUTPUTS = 50_000

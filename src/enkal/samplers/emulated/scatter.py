@@ -6,8 +6,8 @@ import numpy as np
 
 from enkal.linalg.backend import Flags, Floats
 from enkal.linalg.covariance import Diagonal, LowRankPlusDiagonal
+from enkal.problem.likelihoods.unknown_sd import UnknownSd
 from enkal.problem.observations import Observations
-from enkal.problem.unknown_noise import UnknownSd
 
 _MOST_PAIRS = 400
 

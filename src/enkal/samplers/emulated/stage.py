@@ -6,14 +6,14 @@ import numpy as np
 
 from enkal.core.method import Study
 from enkal.core.weights import effective_size, normalised, resample
+from enkal.emulator.interpolant import Frame
+from enkal.emulator.predictions import emulate_outputs
 from enkal.linalg.backend import Floats
 from enkal.samplers.emulated.check import Check, check, distance, pareto_k, positions
 from enkal.samplers.emulated.cloud import Cloud, informed_axes, sample_cloud
 from enkal.samplers.emulated.design import Survey, gap_fillers, probes, survey
 from enkal.samplers.emulated.emulator import Emulator
 from enkal.samplers.emulated.evidence import Evidence
-from enkal.samplers.emulated.interpolant import Frame
-from enkal.samplers.emulated.predictions import emulate_outputs
 from enkal.samplers.emulated.scouts import Scouts, scouted, valleys
 from enkal.samplers.emulated.state import EmulatedState
 from enkal.samplers.posterior import log_prior

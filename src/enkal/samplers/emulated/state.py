@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from enkal.linalg.backend import Flags, Floats, Indices
-from enkal.samplers.esmda import ESMDAState
+from enkal.samplers.kalman.esmda import ESMDAState
 
 
 def _empty() -> Floats:

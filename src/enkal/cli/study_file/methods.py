@@ -1,0 +1,58 @@
+"""The [method] table. Any method, part or rule that enkal exports is reached by its name, with its own settings."""
+
+import dataclasses
+from typing import Any
+
+import enkal
+from enkal.cli.study_file.priors import stored_array
+from enkal.cli.study_file.sections import Section
+from enkal.core.method import Method
+
+_GOALS = {"sample": "posterior", "optimize": "best fit", "optimise": "best fit"}
+_OF_THE_RUN = ("goal", "members", "max_runs", "seed", "regularization")
+
+
+def run_options(section: Section) -> dict[str, Any]:
+    """The arguments of `Run` that the table states."""
+    options = {key: section.get(key, "a whole number", default=None) for key in ("members", "max_runs", "seed")}
+    goal = _GOALS.get(section.choice("goal", _GOALS, None))
+    method = None
+    if "name" in section.content:
+        methods = {name: kind for name, kind in _exported().items() if issubclass(kind, Method)}
+        method = _built(section, methods, *_OF_THE_RUN)
+        if goal not in (None, method.goal):
+            section.refuse(f"{type(method).__name__} finds a {method.goal}. Change the method or the goal", "goal")
+        goal = method.goal
+    else:
+        section.allow("name", *_OF_THE_RUN)
+    if goal != "best fit" and "regularization" in section.content:
+        section.refuse('is for a best fit. Add goal = "optimize"', "regularization")
+    weight = section.get("regularization", "a number", "a table", default=1.0) if goal == "best fit" else None
+    return options | {"method": method, "regularization": _value(section, "regularization", weight)}
+
+
+def _exported() -> dict[str, Any]:
+    found = {name: getattr(enkal, name) for name in dir(enkal)}
+    return {name: kind for name, kind in found.items() if isinstance(kind, type) and dataclasses.is_dataclass(kind)}
+
+
+def _built(section: Section, kinds: dict[str, Any], *other_keys: str) -> Any:
+    kind = kinds[section.choice("name", kinds)]
+    fields = [field.name for field in dataclasses.fields(kind) if field.init]
+    section.allow("name", *fields, *other_keys)
+    settings = {key: _value(section, key, section.content[key]) for key in fields if key in section.content}
+    with section.blamed():
+        try:
+            return kind(**settings)
+        except (TypeError, ValueError) as error:
+            section.refuse(str(error).replace(".__init__()", ""))
+
+
+def _value(section: Section, key: str, value: Any) -> Any:
+    if key in ("coords", "data_coords") and isinstance(value, str):
+        return stored_array(section, key, "position")
+    if isinstance(value, list):
+        return tuple(_value(section, key, item) for item in value)
+    if isinstance(value, dict) and ("name" in value or key == "regularization"):
+        return _built(section.under(key, value), _exported())
+    return value

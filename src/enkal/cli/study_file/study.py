@@ -1,0 +1,138 @@
+"""A study as its TOML file states it."""
+
+import itertools
+import json
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from enkal.archive import replacing
+from enkal.cli.places import Places, shown
+from enkal.cli.study_file import priors
+from enkal.cli.study_file.clusters import Workers
+from enkal.cli.study_file.datasets import datasets
+from enkal.cli.study_file.methods import run_options
+from enkal.cli.study_file.models import ModelSettings
+from enkal.cli.study_file.sections import Section, gathered
+from enkal.errors import InputError, whole_number
+from enkal.problem.layout import member
+from enkal.problem.problem import Problem
+from enkal.programs.program import Program
+from enkal.running.run import Run
+from enkal.store.identity import model_fingerprints
+from enkal.store.store import Store
+
+_TABLES = ("parameters", "data", "model", "forecasts", "method", "workers")
+_FORECASTS = "forecasts.json"
+
+
+class StudyFile:
+    """Reading it checks all that can be checked without running the model or opening the store."""
+
+    model: ModelSettings
+    workers: Workers
+
+    def __init__(self, places: Places) -> None:
+        self.places, root = places, load_study(places)
+        data: list[Any] = []
+        _, (self.prior, bounds), _, self.model, self.workers, self.options = gathered(
+            partial(root.allow, *_TABLES),
+            lambda: priors.parameters(root.section("parameters", required=True)),
+            lambda: data.extend(datasets(root.section("data", required=True))),
+            lambda: ModelSettings(root, data[0] if data else None, priors.fixed(root)),
+            partial(Workers, root),
+            lambda: run_options(root.section("method")),
+        )
+        self.datasets, noise = data
+        model = self.model
+        with root.blamed():
+            self.problem = Problem(
+                model.forward,
+                prior=self.prior,
+                data={part: each.values[rows] for each in self.datasets for part, rows in each.parts.items()},
+                noise_sd=noise,
+                vectorized=model.vectorized,
+                stochastic=model.stochastic,
+                bounds=bounds,
+            )
+        if isinstance(model.forward, Program):
+            with root.blamed("model"):
+                model.forward.check(self.point(0), model.stochastic, {})
+        with root.blamed("method"):
+            self.unstarted = Run(self.problem, **self.options)
+
+    def point(self, score: int) -> dict[str, Any]:
+        """The parameters at one normal score: the prior's median for 0. Of realisations, the one with that index."""
+        prior = self.problem.prior
+        points = prior.initial(prior.members or 2, np.random.default_rng(0))[[score]]
+        points[:, : prior.scored.size] = score
+        return member(prior.values(points), 0)
+
+    def conflict(self) -> str | None:
+        """Why the store cannot go on with the study as the file now states it, if that is so."""
+        try:
+            stored = (store := Store(self.places.store)).identity()
+            unstated = {key: stored[key] for key in ("seed", "members") if key in stored and self.options[key] is None}
+            store.admits(self.unstarted.identity() | unstated, model_fingerprints(self.problem.forward))
+        except InputError as error:
+            return with_restart(error, self.places.command("run"))
+        return None
+
+    def open(self, max_runs: int | None = None) -> Run:
+        budget: dict[str, Any] = {} if max_runs is None else {"max_runs": whole_number("--max-runs", max_runs, 1)}
+        try:
+            run = Run(self.problem, **self.options | budget, store=self.places.store)
+        except InputError as error:
+            raise InputError(with_restart(error, self.places.command("run"))) from None
+        if not run.done:
+            # Runs are about to be made with the forecasts as they now are, so a changed one is mixed for good.
+            stale = self.stale_forecasts() if run.any_worked else set()
+            digests = {name: digest for name, digest in self.model.forecasts().items() if name not in stale}
+            with replacing(self.places.store / _FORECASTS) as file:
+                file.write(json.dumps(digests | dict.fromkeys(stale)).encode())
+        return run
+
+    def stale_forecasts(self) -> set[str]:
+        """Those that have been added, changed or removed since the store's runs were made."""
+        with suppress(FileNotFoundError, ValueError):
+            kept, now = json.loads((self.places.store / _FORECASTS).read_bytes()), self.model.forecasts()
+            return {name for name in kept.keys() | now.keys() if kept.get(name, "") != now.get(name)}
+        return set()
+
+
+def is_scenario(root: Section) -> bool:
+    return "model" in root.content and not root.content.keys() & {"parameters", "data", "method"}
+
+
+def load_study(places: Places) -> Section:
+    if is_scenario(root := Section.load(places.file)):
+        raise InputError(
+            f"{shown(places.file)} has no [parameters] or [data], so it is a scenario and not a study. "
+            f"To run it: {places.command('predict')}"
+        )
+    return root
+
+
+def outdated(places: Places) -> str | None:
+    """`StudyFile.conflict`, for a command that also works where the model or the data are not to be had."""
+    with suppress(InputError):
+        return StudyFile(places).conflict()
+    return None
+
+
+def with_restart(error: InputError, command: str) -> str:
+    return str(error).replace("move that folder away to start afresh", f"start afresh with `{command} --restart`")
+
+
+def set_aside(store: Path) -> None:
+    """Renames a store, so that its runs are kept and a study can start afresh."""
+    if (opened := Store(store)).folder.exists():
+        if opened.in_use:
+            raise InputError(f"{shown(store)} is in use by a study that is still going. Wait for it, or stop it")
+        names = (store.with_name(f"{store.name}.old-{number}") for number in itertools.count(1))
+        moved = store.rename(next(name for name in names if not name.exists()))
+        print(f"The old runs are now in {shown(moved)}", file=sys.stderr)

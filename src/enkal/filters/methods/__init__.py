@@ -1,0 +1,1 @@
+"""The filters, each a pure prediction step and update step."""

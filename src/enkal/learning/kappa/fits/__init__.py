@@ -1,0 +1,1 @@
+"""The best fits to the training data, and their derivatives by the weights."""

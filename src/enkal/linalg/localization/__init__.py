@@ -1,0 +1,1 @@
+"""Updates in which each datum moves only the parameters near it."""

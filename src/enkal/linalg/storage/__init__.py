@@ -1,0 +1,1 @@
+"""Arrays that are too large for memory."""

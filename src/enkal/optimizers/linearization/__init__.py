@@ -1,0 +1,1 @@
+"""The model's slopes at one point, and what follows from them."""

@@ -1,0 +1,1 @@
+"""How the data scatter around the model's outputs."""

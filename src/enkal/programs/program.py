@@ -1,0 +1,182 @@
+"""A model that is an executable: it reads input files in a folder of its own, and writes output files there."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Any, TypeAlias
+
+from enkal.errors import InputError, listing
+from enkal.formats.templates import Template, placeholders
+from enkal.jobs import Job, ModelError, described
+from enkal.programs import files as sources
+from enkal.programs.launcher import Launcher
+from enkal.programs.outputs import Output, inside_folder
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+
+class Program:
+    """An external program as a model. Pass it to `Problem` or `predict`, or call it with parameters.
+
+    Args:
+        command: The program and its arguments, as a list. No shell reads it. An argument may hold placeholders. One
+            that names a file in `base` has that file copied into each run's folder.
+        outputs: An `Output` or a file name; or, for dict data and forecasts, a dict of them.
+        templates: Maps each input file to the template from which it is written, with `{{ name }}` for a parameter.
+        json_input: An input file that holds all parameters as JSON. It is "parameters.json" if nothing else takes any.
+        files: Files and folders that are copied into each run's folder.
+        links: Large ones that the program only reads, which are linked and not copied.
+        base: The folder from which relative paths start. By default the current one.
+        keep_folders: Whether to keep the folders of runs that worked. Those of failed runs are kept anyway: all in
+            a store, and the first five in the temporary folder.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[PathLike],
+        *,
+        outputs: Output | str | Mapping[str, Output | str],
+        templates: Mapping[str, PathLike] | None = None,
+        json_input: str | None = None,
+        files: Sequence[PathLike] = (),
+        links: Sequence[PathLike] = (),
+        base: PathLike = ".",
+        keep_folders: bool = False,
+    ) -> None:
+        for name, value in {"command": command, "files": files, "links": links}.items():
+            if not isinstance(value, list | tuple) or not all(isinstance(item, str | os.PathLike) for item in value):
+                raise InputError(f"{name} must be a list of strings, not {value!r}")
+        if not command or any("\0" in os.fspath(word) for word in command):
+            raise InputError(f"command must name a program, as in ['./model', 'input.txt'], not {command!r}")
+        if not isinstance(templates, Mapping | None):
+            raise InputError("templates must map each input file to its template, as in {'input.txt': 'input.tpl'}")
+        self._base, self.keep_folders = Path(base).expanduser().absolute(), keep_folders
+        self._lone = not isinstance(outputs, Mapping)
+        named = outputs if isinstance(outputs, Mapping) else {"": outputs}
+        self.outputs = {name: out if isinstance(out, Output) else Output(out) for name, out in named.items()}
+        self._executable = sources.executable(os.fspath(command[0]), self._base)
+        self._arguments = [Template(f"the argument {os.fspath(word)!r}", os.fspath(word)) for word in command[1:]]
+        self._templates = {
+            inside_folder("an input file", target): self._template(source)
+            for target, source in (templates or {}).items()
+        }
+        if json_input is None and not self._templates and not any(word.mentioned for word in self._arguments):
+            json_input = "parameters.json"
+        self._json = json_input and inside_folder("json_input", json_input)
+        self._copied, self._linked = (dict(map(self._placed, paths)) for paths in (files, links))
+        self._scripts: dict[str, Path] = {}
+        self._find_files_among_arguments()
+        for target in self._written():
+            if any(PurePath(target).is_relative_to(link) for link in self._linked):
+                raise InputError(f"{target} is written for each run, so it cannot be in links. Use files")
+
+    def __call__(self, parameters: Any, seed: int | None = None) -> Any:
+        """The outputs of one run, in a temporary folder. Raises `ModelError` if it fails."""
+        self.check(parameters, seed is not None, {}, all_used=False)
+        if isinstance(outcome := Launcher(self, {})(Job(parameters, seed)), ModelError):
+            raise outcome
+        return outcome
+
+    def check(self, parameters: Any, stochastic: bool, data: Shapes, *, all_used: bool = True) -> None:
+        """Raises `InputError` unless the program fits a problem with such parameters and data."""
+        values = self._values(parameters, 1 if stochastic else None)
+        templates = [*self._templates.values(), *self._arguments]
+        for template in templates:
+            template.check(values)
+        unused = [name for name in values if name != "seed" and all(name not in each.mentioned for each in templates)]
+        if unused and all_used and not self._json:
+            where = ", ".join(template.name for template in self._templates.values()) or "the command"
+            raise InputError(f"no placeholder in {where} uses the parameter {listing(map(repr, unused), len(unused))}")
+        if not self.gives(data):
+            wanted = "one array" if "" in data else f"a dict with {list(data)}"
+            raise InputError(f"data is {wanted}, so the program's outputs must be too")
+
+    def gives(self, data: Shapes) -> bool:
+        return data.keys() <= self.outputs.keys()
+
+    def fingerprints(self) -> dict[str, str]:
+        """A digest of each part, by the name that a message gives it. None depends on where the study lies."""
+        words = [Path(word.text).name if word.text in self._scripts else word.text for word in self._arguments]
+        parts = {"command": sources.text_digest(*words, str(self._json))}
+        for name, output in self.outputs.items():
+            parts["output settings" + f" for {name}" * bool(name)] = sources.text_digest(output.identity())
+        parts |= {f"template for {target}": sources.text_digest(each.text) for target, each in self._templates.items()}
+        return parts | {name: sources.digest(path) for name, path in self.sources().items()}
+
+    def sources(self) -> dict[str, Path]:
+        """What is read again for each run."""
+        named = {f"file {target}": path for target, path in (self._copied | self._linked).items()}
+        return {"executable": self._executable} | named | {f"file {path.name}": path for path in self._scripts.values()}
+
+    def inputs(self, job: Job) -> tuple[list[str], dict[str, str]]:
+        """A run's command, and the text of each of its input files."""
+        values = self._values(job.parameters, job.seed)
+        try:
+            texts = {target: template.filled(values) for target, template in self._templates.items()}
+            command = [str(self._executable), *(word.filled(values) for word in self._arguments)]
+        except Exception as error:  # an expression in a template can fail at some parameters only
+            raise ModelError(f"the inputs cannot be filled in: {described(error).reason}") from None
+        return command, texts | ({self._json: json.dumps(values, indent=1) + "\n"} if self._json else {})
+
+    def fill(self, folder: Path, texts: Mapping[str, str]) -> None:
+        """Puts all that a run needs into an empty folder."""
+        for target, source in self._copied.items():
+            copy = partial(shutil.copytree, dirs_exist_ok=True) if source.is_dir() else shutil.copy
+            copy(source, _made_room(folder, target))
+        for target, source in self._linked.items():
+            _made_room(folder, target).symlink_to(source)
+        for target in self._written():  # a copied folder may hold the outputs of a run made by hand
+            _made_room(folder, target).unlink(missing_ok=True)
+        for target, text in texts.items():
+            (folder / target).write_bytes(text.encode(errors="surrogateescape"))
+
+    def read(self, folder: Path, data: Shapes) -> Any:
+        """Where there are data, a forecast that cannot be read fails no run: its error stands in its place."""
+        outputs: dict[str, Any] = {}
+        for name, output in self.outputs.items():
+            try:
+                outputs[name] = output.read(folder, data.get(name))
+            except InputError as error:
+                if name in data or not data:
+                    raise
+                outputs[name] = error
+        return outputs[""] if self._lone else outputs
+
+    def _values(self, parameters: Any, seed: int | None) -> dict[str, Any]:
+        return placeholders(parameters, seed)
+
+    def _written(self) -> set[str]:
+        return {*self._templates, *(output.file for output in self.outputs.values()), *[self._json or ""]} - {""}
+
+    def _template(self, source: PathLike) -> Template:
+        if not (path := sources.existing("the template", self._base, source)).is_file():
+            raise InputError(f"the template {path} is not a file")
+        return Template(os.fspath(source), path.read_bytes().decode("utf-8-sig", "surrogateescape"))
+
+    def _placed(self, given: PathLike) -> tuple[str, Path]:
+        """Where in a run's folder a file goes, and where it comes from."""
+        source, path = sources.existing("the file", self._base, given), Path(given).expanduser()
+        return inside_folder("a file to copy or link", path.name if path.anchor or ".." in path.parts else path), source
+
+    def _find_files_among_arguments(self) -> None:
+        for at, word in enumerate(self._arguments):
+            path = Path(word.text)
+            if path.as_posix() in self._written() | self._linked.keys() or not os.path.isfile(self._base / path):
+                continue
+            if not (path.anchor or ".." in path.parts):
+                if not any(path.is_relative_to(other) for other in self._copied | self._linked):
+                    self._copied[path.as_posix()] = self._base / path
+                continue
+            self._arguments[at] = Template(word.name, str(self._base / path))
+            if sources.is_code(self._base / path):
+                self._scripts[str(self._base / path)] = self._base / path
+
+
+def _made_room(folder: Path, target: str) -> Path:
+    if "/" in target:
+        (folder / target).parent.mkdir(parents=True, exist_ok=True)
+    return folder / target

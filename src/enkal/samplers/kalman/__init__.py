@@ -1,0 +1,1 @@
+"""Ensemble smoothers, which are exact for a linear model."""

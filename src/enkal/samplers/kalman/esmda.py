@@ -1,0 +1,156 @@
+"""The ensemble smoother with multiple data assimilation (Emerick and Reynolds 2013)."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+
+from enkal.core.ensemble import EnsembleState, advanced, finished, spread
+from enkal.core.failures import Outputs
+from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
+from enkal.core.steps import adaptive_step
+from enkal.core.verdict import Verdict
+from enkal.errors import InputError, one_of, positive_number, whole_number
+from enkal.linalg.analysis import Analysis
+from enkal.linalg.backend import Floats
+from enkal.linalg.localization.tapers import check_localization
+from enkal.problem.likelihoods.gaussian import Likelihood
+from enkal.problem.problem import Problem
+from enkal.samplers.kalman.gaussian_checks import gaussian_verdict
+
+_NEAR_ENOUGH = 0.9
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ESMDAState(EnsembleState):
+    """`applied` is the weight that each datum has had so far, if a noise level is unknown."""
+
+    applied: Floats | None = None
+
+
+E = TypeVar("E", bound=ESMDAState)
+
+
+@dataclass(frozen=True)
+class ESMDA(Method[ESMDAState]):
+    """Kalman steps whose lengths h add up to 1, which take the prior to the posterior (Weissmann 2020, 3.1.2).
+
+    It is exact for a linear model with Gaussian priors and many members, and approximate otherwise. A last round
+    runs the final members, so n steps cost n + 1 rounds.
+
+    Adaptive steps take unknown noise levels too. Each round estimates them from the members' misfit, and steps go
+    on until the data have had the weight that this estimate gives them.
+
+    Args:
+        steps: "adaptive"; a number of equal steps; or their lengths, which add up to 1. Inflation factors
+            alpha = 1 / h, whose reciprocals add up to 1, are recognised too.
+        update: "square-root" adds no sampling error. "perturbed" draws new noise for the data at each step.
+        localization: "adaptive", a `DistanceTaper` or your own taper, as for `update`; or None. "auto" is "adaptive"
+            if there are over five parameters for each member, unless the first runs show that it cannot help.
+    """
+
+    steps: Literal["adaptive"] | int | Sequence[float] = "adaptive"
+    update: Literal["perturbed", "square-root"] = "square-root"
+    localization: Any = "auto"
+
+    goal: ClassVar[Goal] = "posterior"
+    state_type = ESMDAState
+    takes_unknown_noise = True
+
+    def __post_init__(self) -> None:
+        one_of("update", self.update, ("perturbed", "square-root"))
+        check_localization(self.localization, "auto", "adaptive")
+        if isinstance(self.steps, str):
+            one_of("steps, unless it is a number or a list,", self.steps, ("adaptive",))
+        elif not isinstance(self.steps, Iterable):
+            object.__setattr__(self, "steps", whole_number("steps", self.steps, 1))
+        else:
+            object.__setattr__(self, "steps", _lengths(self.steps))
+
+    def default_members(self, problem: Problem) -> int:
+        return max(100, 2 * problem.prior.size) if problem.prior.size <= 500 else 100
+
+    def default_max_runs(self, study: Study) -> int:
+        return study.members * (1 + (self._count or 99))
+
+    def start(self, study: Study, rng: np.random.Generator) -> ESMDAState:
+        observations = study.problem.observations
+        if observations.unknown_sds and self._count:
+            raise InputError("ESMDA cannot infer an unknown noise_sd in fixed steps. Leave steps adaptive")
+        applied = np.zeros(observations.size) if observations.unknown_sds else None
+        return ESMDAState(points=study.problem.prior.initial(study.members, rng), applied=applied)
+
+    def step(self, study: Study, state: E, outputs: Outputs, rng: np.random.Generator) -> tuple[E, Diagnostics]:
+        diagnostics = {"spread": self._spread(study, state.points), "time": state.time}
+        observations, residuals, more = study.problem.observations, outputs.residuals, {}
+        if state.applied is not None:
+            weights = Likelihood.of(observations).precisions(np.sqrt(np.mean(residuals**2, axis=0, keepdims=True)))[0]
+            if (state.applied >= _NEAR_ENOUGH * weights).all():
+                return finished(state, outputs), diagnostics | {"step": 0.0}
+            owed = np.maximum(weights - state.applied, 0)
+            residuals *= np.sqrt(owed)
+            # The estimate of the noise absorbs the misfit, so only the members' differences can limit the step.
+            signal = float(residuals.var(axis=0, ddof=1).sum())
+            step = min(1.0, 2 * min(study.problem.prior.size, observations.size, study.members) / (signal + 1e-300))
+            step = min(1.0, self._paced(state, step))
+            more = {"applied": state.applied + step * owed}
+        elif self._arrived(state):
+            return finished(state, outputs), diagnostics | {"step": 0.0}
+        elif isinstance(self.steps, str):
+            step = min(self._paced(state, adaptive_step(outputs.chi_square, observations.size)), 1 - state.time)
+        else:
+            step = 1 / self.steps if isinstance(self.steps, int) else self.steps[state.steps]
+        return self._advanced(study, state, outputs, step, rng, **more), diagnostics | {"step": step}
+
+    def answer(self, study: Study, state: ESMDAState, rng: np.random.Generator) -> Answer:
+        assert state.outputs is not None
+        if state.done:
+            verdict = self._verdict(study, state)
+        elif state.applied is None and self._arrived(state):
+            verdict = Verdict("unreliable", ("Every step was taken, but the final members have not been run.",))
+        else:
+            share = f"{state.time:.2g}" if state.applied is None else "part"
+            reason = f"Only {share} of the data's weight has been applied, so the draws are too like the prior."
+            verdict = Verdict("unreliable", (reason,))
+        observations, sds = study.problem.observations, None
+        if observations.unknown_sds:
+            sds = Likelihood.of(observations).draw_sds(observations.residuals(state.outputs), rng)
+        return Answer(
+            points=state.points, outputs=state.outputs, emulated=not state.done, verdict=verdict, noise_sds=sds
+        )
+
+    def _spread(self, study: Study, points: Floats) -> float:
+        return spread(study.problem.prior, points)
+
+    def _paced(self, state: ESMDAState, step: float) -> float:
+        return step
+
+    def _advanced(
+        self, study: Study, state: E, outputs: Outputs, step: float, rng: np.random.Generator, **more: Any
+    ) -> E:
+        update = Analysis(outputs.residuals, step).transform(self.update, step, rng)
+        return advanced(state, outputs, update, step, rng, **more)
+
+    def _verdict(self, study: Study, state: ESMDAState) -> Verdict:
+        assert state.outputs is not None
+        return gaussian_verdict(study, state.points, state.outputs)
+
+    @property
+    def _count(self) -> int | None:
+        if isinstance(self.steps, str):
+            return None
+        return self.steps if isinstance(self.steps, int) else len(self.steps)
+
+    def _arrived(self, state: EnsembleState) -> bool:
+        return state.steps == self._count if self._count else state.time > 1 - 1e-12
+
+
+def _lengths(steps: Iterable[float]) -> tuple[float, ...]:
+    given = np.array([positive_number("each of steps", step) for step in steps])
+    for lengths in (given, 1 / given):
+        if abs(lengths.sum() - 1) < 0.02:  # room for rounded values such as 0.33
+            return tuple((lengths / lengths.sum()).tolist())
+    raise InputError(
+        f"steps must add up to 1, or their reciprocals must; they add up to {given.sum():g} and {(1 / given).sum():g}"
+    )

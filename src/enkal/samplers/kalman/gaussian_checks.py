@@ -1,0 +1,64 @@
+"""The verdict on draws from a method that treats the model as linear."""
+
+import numpy as np
+
+from enkal.core.ensemble import spread
+from enkal.core.method import Study
+from enkal.core.verdict import Verdict
+from enkal.linalg.backend import Floats
+from enkal.problem.likelihoods.gaussian import Likelihood
+
+LINEAR = Verdict(
+    "approximate",
+    ("Kalman updates are exact only for a linear model with Gaussian priors, and that was not checked.",),
+)
+
+
+def with_collapse(verdict: Verdict, study: Study, spread: float) -> Verdict:
+    """For fewer members than parameters, and no taper."""
+    if spread**2 < 0.5:
+        return verdict.lowered(
+            "unreliable",
+            f"The ensemble has collapsed: {study.members} members are too few for what the data determine, and "
+            f"they kept {spread**2:.0%} of their variance. Use more members.",
+        )
+    return verdict.noting(
+        f"{study.members} members cannot span all the parameters, so the spread is likely too small. "
+        "More members would help."
+    )
+
+
+def determined_share(residuals: Floats) -> float:
+    """The directions that the data determine, as a share of the members, from the final whitened residuals.
+
+    Each such direction takes 1 / J of the variance even of a parameter that it has nothing to do with.
+    """
+    anomalies = (residuals - residuals.mean(axis=0)) / np.sqrt(len(residuals) - 1)
+    gram = anomalies @ anomalies.T if anomalies.shape[1] > len(anomalies) else anomalies.T @ anomalies
+    return float(np.minimum(np.linalg.eigvalsh(gram), 1).sum()) / len(residuals)
+
+
+def gaussian_verdict(study: Study, points: Floats, outputs: Floats) -> Verdict:
+    """At best "approximate". `outputs` are the model's own at `points`."""
+    prior, observations = study.problem.prior, study.problem.observations
+    verdict = LINEAR
+    if study.members <= prior.size:
+        verdict = with_collapse(verdict, study, spread(prior, points))
+    elif study.members < 2 * prior.size and not prior.members:
+        verdict = verdict.noting("With under two members for each parameter, sampling error is large. Use more.")
+    if len(points) < study.members:
+        verdict = verdict.noting("If the model fails in a region, the draws keep further from it than they should.")
+    residuals = observations.residuals(outputs)
+    chi_square = -2 * Likelihood.of(observations).log(residuals)
+    # In a posterior, chi-square exceeds its least value by about one for each direction that the data inform,
+    # and varies further where the prior pulls against the data.
+    informed = min(prior.dimension, observations.size, study.members)
+    pull = float(np.linalg.norm(prior.scores(points.mean(axis=0, keepdims=True))))
+    excess = float(np.quantile(chi_square, 0.9) - chi_square.min())
+    if excess > 10 + 3 * informed + 6 * pull:
+        verdict = verdict.lowered(
+            "unreliable",
+            f"A tenth of the draws fit far worse than the best (chi-square higher by over {excess:.3g}), which true "
+            "posterior draws would not. The model is too nonlinear for these steps; more of them may help.",
+        )
+    return verdict

@@ -1,0 +1,92 @@
+"""Deterministic particles whose density is taken to be Gaussian (Weissmann 2020, 6.3)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from enkal.core.failures import Outputs
+from enkal.core.method import Answer, Diagnostics, Study
+from enkal.core.verdict import Verdict
+from enkal.linalg.backend import Floats
+from enkal.problem.problem import Problem
+from enkal.samplers.kalman.linearity import emulated_outputs, noise_weights, with_nonlinearity
+from enkal.samplers.particles import flow, settings
+from enkal.samplers.particles.equilibrium import EquilibriumState, draw_count, reviewed, with_rest
+from enkal.samplers.particles.mobility import Global
+from enkal.samplers.particles.pace import with_tails
+from enkal.samplers.posterior import drawn, require
+
+_MOST_KURTOSIS = 2.0  # times a Gaussian's
+
+
+@dataclass(frozen=True)
+class GaussianApproximation(flow.Flow[EquilibriumState]):
+    """d theta / dt = -grad Phi_R + C^-1 (theta - mean), which is (6.21), or that times C as in Example 6.5.1.
+
+    On a linear problem the particles' mean and covariance C, which divides by J, become exactly the posterior's
+    (6.22). The draws come from the Gaussian with those moments, so their predictions are emulated.
+
+    Args:
+        jacobian: Whether to use `Problem.jacobian`. Otherwise the cross-covariance stands in for it (6.49).
+        preconditioned: Whether to multiply by C. If not, it needs the Jacobian, and is slow where the data determine
+            some directions far better than others.
+        time: Run until this time, in place of until rest.
+    """
+
+    jacobian: bool = False
+    preconditioned: bool = True
+    time: float | None = None
+
+    state_type = EquilibriumState
+
+    def __post_init__(self) -> None:
+        settings.check_form(self)
+
+    def default_members(self, problem: Problem) -> int:
+        return max(200, 2 * problem.prior.size + 2)
+
+    def default_max_runs(self, study: Study) -> int:
+        return study.members * max(1000, int(20 * (self.time or 0)))
+
+    def start(self, study: Study, rng: np.random.Generator) -> EquilibriumState:
+        require(self, study, jacobian=self.jacobian, span=True)
+        return EquilibriumState(points=study.problem.prior.initial(study.members, rng))
+
+    def step(
+        self, study: Study, state: EquilibriumState, outputs: Outputs, rng: np.random.Generator
+    ) -> tuple[EquilibriumState, Diagnostics]:
+        swarm = flow.landed(study, state, outputs, rng)
+        whole = Global(swarm.points)
+        # All share one noise level. The heavy tails of an unknown one would let a few particles carry the covariance.
+        weights = noise_weights(study, swarm.residuals) ** 2
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.preconditioned:
+                velocity = swarm.pull(whole, self.jacobian, 0.0, weights) + whole.anomalies
+            else:
+                velocity = swarm.pull(None, self.jacobian, whole.anomalies @ whole.whitener @ whole.whitener.T, weights)
+        state = flow.paced(state, swarm, velocity, whole.whitener, 0.5)
+        if not state.retries:
+            state = reviewed(state, whole.whitener, self.time)
+        diagnostics = {"spread": float(np.sqrt(np.mean(whole.anomalies**2))), "time": state.time, "step": state.step}
+        return state if state.done else flow.drifted(state, rng, self.time), diagnostics
+
+    def answer(self, study: Study, state: EquilibriumState, rng: np.random.Generator) -> Answer:
+        assert state.particles is not None
+        assert state.outputs is not None
+        reason = "The method takes the posterior to be Gaussian in normal scores, so on a nonlinear model it is biased."
+        verdict = with_nonlinearity(Verdict("approximate", (reason,)), study, state.particles, state.outputs)
+        verdict = _with_shape(with_tails(verdict, study, state.particles, state.outputs), state.particles)
+        centre, count = state.particles.mean(axis=0), draw_count(state.outputs)
+        points = centre + study.problem.prior.initial(count, rng) @ Global(state.particles).root
+        predicted = emulated_outputs(points, np.arange(count) % study.members, state.particles, state.outputs)
+        return drawn(study, points, predicted, with_rest(verdict, state), rng, emulated=True)
+
+
+def _with_shape(verdict: Verdict, particles: Floats) -> Verdict:
+    """A linear model keeps the particles Gaussian. Others can crush all but a few, and then any model seems linear."""
+    whole = Global(particles)
+    squares = np.square(whole.anomalies @ whole.whitener).sum(axis=1)
+    if np.mean(squares**2) <= _MOST_KURTOSIS * whole.rank * (whole.rank + 2):
+        return verdict
+    reason = "A few stray particles carry the covariance, so the model is too nonlinear for this method."
+    return verdict.lowered("unreliable", f"{reason} Use ek.SMC().")
