@@ -1,5 +1,6 @@
 """Plain versioned data on disk: a NumPy .npz file whose `header` entry is JSON. Nothing is pickled."""
 
+import dataclasses
 import json
 import math
 import os
@@ -8,7 +9,8 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from types import UnionType
+from typing import Any, BinaryIO, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -18,6 +20,8 @@ FORMAT_VERSION = 1
 
 PathLike = str | os.PathLike[str]
 Empty = Callable[[tuple[int, ...], Any], Any]
+
+T = TypeVar("T")
 
 _AT_ONCE = 2**19
 
@@ -44,7 +48,10 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
-    """Saves nested dicts, lists, arrays, numbers, strings and None. Tuples come back as lists."""
+    """Saves nested dataclasses, dicts, lists, arrays, numbers, strings and None.
+
+    Dataclasses come back as dicts, and tuples as lists, until `restored` is told what they were.
+    """
     arrays: dict[str, Any] = {}
     names: dict[int, str] = {}
 
@@ -53,6 +60,8 @@ def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
             name = names.setdefault(id(value), f"array{len(arrays)}")
             arrays[name] = value
             return {"array": name}
+        if dataclasses.is_dataclass(value):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
         if isinstance(value, Mapping):
             return {"dict": {key: encode(item) for key, item in value.items()}}
         if isinstance(value, list | tuple):
@@ -71,6 +80,38 @@ def read(path: PathLike, kind: str, empty: Empty = np.empty) -> dict[str, Any]:
             arrays = {each.filename.removesuffix(".npy"): _array(zipped, each, empty) for each in zipped.infolist()}
             return _decode(header["content"], arrays)
     raise InputError(f"{path} holds a {found}, not a {kind}")
+
+
+def restored(kind: type[T], content: Any) -> T:
+    """The dataclass `kind`, from what `read` gave for it. Raises `TypeError` if the fields do not fit.
+
+    Annotations say which parts are dataclasses or tuples, so a file never chooses the code that runs.
+    """
+    return _as_annotated(kind, content)
+
+
+def _as_annotated(annotation: Any, value: Any) -> Any:
+    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if not isinstance(value, dict | list):
+        return value
+    if origin in (Union, UnionType):
+        options = [option for option in arguments if option is not type(None)]
+        for option in options[:-1]:
+            with suppress(TypeError):
+                if (converted := _as_annotated(option, value)) is not value:
+                    return converted
+        return _as_annotated(options[-1], value)
+    if isinstance(value, dict):
+        if isinstance(origin, type) and dataclasses.is_dataclass(origin):
+            hints = get_type_hints(origin)
+            return origin(**{name: _as_annotated(hints.get(name), item) for name, item in value.items()})
+        return {key: _as_annotated(arguments[-1], item) for key, item in value.items()} if arguments else value
+    if hasattr(origin, "_fields"):  # a named tuple
+        return origin(*map(_as_annotated, get_type_hints(origin).values(), value))
+    if origin is tuple and arguments and Ellipsis not in arguments:
+        return tuple(map(_as_annotated, arguments, value))
+    items = [_as_annotated(arguments[0], item) for item in value] if arguments else value
+    return tuple(items) if origin is tuple else items
 
 
 def kind_of(path: PathLike) -> str:

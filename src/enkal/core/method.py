@@ -31,8 +31,9 @@ class Study:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class State:
-    """All that a method remembers. Each field is plain data: an array, a number, a string, None or a dict of those.
+    """All that a method remembers. Each field is plain data: an array, a number, a string or None.
 
+    It may also be a list, tuple, dict or dataclass of plain data, which is restored by the field's annotation.
     `points` are the coordinates to run next, a row for each run, unless the method is `done`.
     """
 
@@ -98,6 +99,16 @@ class Method(ABC, Generic[S]):
     @abstractmethod
     def start(self, study: Study, rng: np.random.Generator) -> S:
         """The first state. Raises `InputError` if the method cannot solve this problem."""
+
+    def start_from(self, study: Study, points: Floats, outputs: Outputs, rng: np.random.Generator) -> S | None:
+        """A first state that has learned from earlier runs of the same model, or None if the method has no use for any.
+
+        The runs were made at `points`, which lie within the prior's support and any bounds, but follow no known
+        distribution: other data, another prior or another method may have chosen them. So they never count as fresh
+        checks. At least one worked. Runs that lie absurdly far from the rest are among them, and a forecast that a
+        run did not give is NaN. `answer` may be called on the state, before any step.
+        """
+        return None
 
     @abstractmethod
     def step(self, study: Study, state: S, outputs: Outputs, rng: np.random.Generator) -> tuple[S, Diagnostics]:

@@ -251,12 +251,12 @@ class Run(Recorder):
             "default_budget": self._default_budget,
             "keep_ensembles": self._keep_ensembles,
             "history": self.history,
-            "state": vars(self.state),
+            "state": self.state,
         } | self._saved_runs()
 
     def _restore(self, saved: dict[str, Any]) -> bool:
         try:
-            self.state = self.method.state_type(**saved["state"])
+            self.state = archive.restored(self.method.state_type, saved["state"])
         except TypeError:
             return False
         self.history, self._keep_ensembles = saved["history"], saved["keep_ensembles"]
