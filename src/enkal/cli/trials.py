@@ -19,8 +19,9 @@ from enkal.problem.layout import Layout, member
 from enkal.problem.outputs import split_outputs
 from enkal.problem.priors.draws import Draws
 from enkal.programs.program import Program
-from enkal.running.evaluate import model_for, sigterm_as_exit
+from enkal.running.evaluate import model_for
 from enkal.running.workers.pools import pool_for
+from enkal.running.workers.signals import termination_as_exit
 
 _NUDGE = 1e-7 * 0.7390851332151607
 _SECONDS_TO_SPARE, _MOST_RUNS = 20, 50
@@ -65,7 +66,7 @@ def tried(model: ModelSettings, data: Layout, parameters: dict[str, Any], folder
         time.monotonic(),
     )
     if pool := pool_for(1, call, job.timeout):
-        with sigterm_as_exit(), closing(pool):
+        with termination_as_exit(), closing(pool):
             outcome = pool.outcome(pool.submit(job))
     else:
         outcome = call(job)

@@ -1,10 +1,7 @@
 """Running the model on a batch."""
 
 import math
-import os
 import queue
-import signal
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -24,6 +21,7 @@ from enkal.running.batch import Batch
 from enkal.running.recorder import Recorder
 from enkal.running.workers.pools import Model, Pool, pool_for
 from enkal.running.workers.remote import MODEL_UNKNOWN
+from enkal.running.workers.signals import termination_as_exit
 from enkal.store.store import Folders
 
 _MALFORMED_AT_START = 3
@@ -71,7 +69,7 @@ def evaluating(recorder: Recorder, calling: Calling, show: Callable[[], None]) -
         else:
             model = model_for(calling.forward, calling.shapes)
             if pool := pool_for(calling.workers, model, calling.timeout):
-                stack.enter_context(sigterm_as_exit())
+                stack.enter_context(termination_as_exit())
                 stack.callback(pool.close)
             yield lambda batch: Dispatcher(recorder, calling, model, batch).run(pool, show)
 
@@ -191,24 +189,3 @@ def _is_whole(outcome: Any, shapes: Mapping[str, tuple[int, ...]]) -> bool:
     misnamed = {size for key, size in sizes.items() if key not in shapes}
     wanted = {key: math.prod(shape) for key, shape in shapes.items()}
     return all(sizes[key] >= size if key in sizes else size in misnamed for key, size in wanted.items())
-
-
-@contextmanager
-def sigterm_as_exit() -> Iterator[None]:
-    """A scheduler's SIGTERM unwinds the study as Ctrl-C does, so that its workers and programs end with it."""
-
-    owner = os.getpid()
-
-    def stop(number: int, _: Any) -> None:
-        if os.getpid() != owner:  # an executor's forked worker inherits this handler, and must still just die
-            os._exit(128 + number)
-        raise SystemExit(128 + number)
-
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

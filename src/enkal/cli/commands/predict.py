@@ -9,8 +9,8 @@ from enkal.cli.study_file.datasets import labels_of
 from enkal.cli.study_file.study import outdated, set_aside, with_restart
 from enkal.errors import InputError, counted, whole_number
 from enkal.results.contents import named
-from enkal.running.evaluate import sigterm_as_exit
 from enkal.running.predict import Scenario
+from enkal.running.workers.signals import termination_as_exit
 
 
 def predict(study: Places, scenario: Places | None, draws: int, workers: int | None, restart: bool) -> Report:
@@ -24,7 +24,7 @@ def predict(study: Places, scenario: Places | None, draws: int, workers: int | N
         except InputError as error:
             command = scenario.predict(study) if scenario else study.command("predict")
             raise InputError(with_restart(error, command)) from None
-    with runs.writing(), sigterm_as_exit(), file.workers.started(workers if runs.waiting else 1) as started:
+    with runs.writing(), termination_as_exit(), file.workers.started(workers if runs.waiting else 1) as started:
         outputs = named(runs.finish(started, progress=True), "output")
     names, parameters, count = (
         names_of(outputs, labels_of(file.model.forecast_keys())),
