@@ -36,6 +36,14 @@ def test_localised_samplers_come_near_the_exact_posterior(prior, method):
     assert "localis" in " ".join(result.verdict.reasons)
 
 
+@pytest.mark.parametrize(("solve", "name"), [(ek.sample, "ESMDA"), (ek.optimize, "EKI")])
+def test_the_default_reports_a_method_that_gives_the_same_answer_when_named(solve, name):
+    stated = problem(ek.Draws(FIELD.draw(40, 1)))
+    default, named = solve(stated, seed=0), getattr(ek, name)(localization="auto")
+    assert default.method == repr(named)
+    np.testing.assert_array_equal(solve(stated, named, seed=0).ensemble, default.ensemble)
+
+
 def test_the_same_without_localisation_does_not():
     plain, tapered = (ek.sample(problem(), ek.ESMDA(localization=each), seed=0) for each in (None, "auto"))
     assert error(plain.estimate) > 2 * error(tapered.estimate)

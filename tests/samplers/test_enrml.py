@@ -22,7 +22,7 @@ def test_one_undamped_step_is_the_ensemble_smoother(members):
     gain = np.linalg.solve(truth.matrix @ prior @ truth.matrix.T + np.eye(6), truth.matrix @ prior)
     np.testing.assert_allclose(result.samples, first - (first @ truth.matrix.T - truth.data + noise) @ gain, atol=1e-9)
     assert result.rounds == 2
-    assert ("cannot span" in str(result.verdict)) == (members == 4)
+    assert ("4 members are too few" in str(result.verdict)) == (members == 4)
 
 
 def test_damping_converges_where_plain_steps_do_not():

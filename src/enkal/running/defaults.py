@@ -2,18 +2,46 @@
 
 from typing import Any
 
+from enkal.core.localized import KalmanMethod, outnumbered, parameter_count
 from enkal.core.method import Goal, Method, Study
 from enkal.errors import InputError, whole_number
+from enkal.optimizers.eki.method import EKI
+from enkal.optimizers.eki.tempered import obstacle_to_localization
 from enkal.optimizers.gauss_newton.method import GaussNewton
 from enkal.optimizers.regularization.rules import as_setting
 from enkal.problem.problem import Problem
 from enkal.samplers.emulated.method import Emulated
+from enkal.samplers.kalman.esmda import ESMDA
+
+MOST_PROBED = 5_000
+"""The default optimiser measures a slope in every parameter, with a run for each, up to this many."""
+
+
+def default_method(goal: Goal | None, study: Study | None = None) -> Method[Any]:
+    """The method for users who name none. With no goal it samples.
+
+    Without a study it is the one for problems of ordinary size, by whose name a store knows every default.
+    """
+    if study is None or not outnumbered(study):
+        return GaussNewton() if goal == "best fit" else Emulated()
+    problem = study.problem
+    if goal != "best fit":
+        return Emulated() if problem.stochastic else ESMDA()
+    can_probe = problem.jacobian or (not problem.prior.members and parameter_count(problem) <= MOST_PROBED)
+    return GaussNewton() if can_probe or obstacle_to_localization(study) else EKI(localization="auto")
+
+
+def planned(method: Method[Any], study: Study) -> tuple[Method[Any], Study]:
+    """The method that will run, and the study in the coordinates that it moves in."""
+    if method == default_method(method.goal):
+        method = default_method(method.goal, study)
+    return method, method.prepared(study) if isinstance(method, KalmanMethod) else study
 
 
 def method_for(goal: Goal | None, method: Any) -> Method[Any]:
     """`method`, or the default one for `goal`. With no goal, any method will do and the default samples."""
     if method is None:
-        return GaussNewton() if goal == "best fit" else Emulated()
+        return default_method(goal)
     if not isinstance(method, Method):
         hint = f"; call it, as in ek.{method.__name__}()" if isinstance(method, type) else f", not {method!r}"
         raise InputError(f"method must be an object such as ek.ESMDA() or ek.EKI(){hint}")

@@ -18,8 +18,7 @@ from enkal.programs.program import Program
 from enkal.results.build import build_result
 from enkal.results.result import Result
 from enkal.running.batch import Batch
-from enkal.running.defaults import method_for, study_for
-from enkal.running.localized import localized
+from enkal.running.defaults import method_for, planned, study_for
 from enkal.running.randomness import generator
 from enkal.running.recorder import Recorder, first_traceback
 from enkal.store.identity import as_text, differences, model_fingerprints
@@ -58,7 +57,7 @@ class Run(Recorder):
         if members is None and stored.get("method") == as_text(self.method) and not problem.prior.members:
             self.study = study_for(problem, self.method, stored.get("members"), regularization)
         self._named = self.method
-        self.method, self.study = localized(self.method, self.study)
+        self.method, self.study = planned(self.method, self.study)
         self.seed = chosen_seed(stored.get("seed") if seed is None else seed)
         self.history: list[dict[str, Any]] = []
         self.state = self.method.start(self.study, self._generator(_START))

@@ -3,7 +3,7 @@
 from enkal.samplers.emulated.method import Emulated
 from enkal.samplers.exact.metropolis import MALA, PCN, RandomWalk
 from enkal.samplers.exact.smc import SMC
-from enkal.samplers.kalman.enrml import EnRML
+from enkal.samplers.kalman.enrml.method import EnRML
 from enkal.samplers.kalman.esmda import ESMDA
 from enkal.samplers.particles.consensus import CBS
 from enkal.samplers.particles.fokker_planck import FokkerPlanck

@@ -16,7 +16,7 @@ from enkal.learning.kappa.risk import Risk
 from enkal.learning.kappa.runs import Runs
 from enkal.learning.kappa.weights import Weights
 from enkal.problem.problem import Problem
-from enkal.running.localized import MOST_PROBED
+from enkal.running.defaults import MOST_PROBED
 from enkal.store.identity import as_text
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from enkal.core.ensemble import advanced, finished, spread, survivors
 from enkal.core.failures import Outputs, least_survivors
 from enkal.core.inflation import AdditiveInflation
-from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
+from enkal.core.localized import KalmanMethod, is_localized, localized_step, with_localization
+from enkal.core.method import Answer, Diagnostics, Goal, Study
 from enkal.core.steps import Growing, adaptive_step
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError, one_of, positive_number
@@ -18,6 +19,7 @@ from enkal.linalg.analysis import UPDATE_RULES, Analysis, UpdateRule
 from enkal.linalg.backend import Floats
 from enkal.linalg.localization.tapers import check_localization
 from enkal.linalg.transform import Recombination
+from enkal.optimizers.eki import tempered
 from enkal.optimizers.eki.boundary import Barrier, Boundary, nudged, restrained
 from enkal.optimizers.eki.inflation import CovarianceInflation, Inflation, inflation_parts, widening
 from enkal.optimizers.eki.stopping import OUTCOMES, EKIState, judged
@@ -32,7 +34,7 @@ Part = TypeVar("Part", bound=Inflation)
 
 
 @dataclass(frozen=True)
-class EKI(Method[EKIState]):
+class EKI(KalmanMethod[EKIState]):
     """Repeated Kalman steps, which shrink the ensemble onto a best fit. Its spread is not a posterior.
 
     The prior's penalty enters as more data (5.1): the scores, times the root of `regularization`, are seen to be 0.
@@ -50,8 +52,8 @@ class EKI(Method[EKIState]):
         initial: "prior" draws the members. With "modes", each is a random multiple of one leading mode (3.5).
         boundary: With bounds or constraints: "span" solves them inside each step, within the ensemble's span;
             "project" moves members back after it (4.3); or a `Barrier`.
-        localization: "adaptive", a `DistanceTaper` or your own taper, as for `update`. The prior then enters as the
-            initial ensemble, and the steps add up to 1 / `regularization`.
+        localization: "adaptive", a `DistanceTaper` or your own taper, as for `update`; or "auto", as for `ESMDA`.
+            The prior then enters as the initial ensemble, and the steps add up to 1 / `regularization`.
     """
 
     update: UpdateRule | Literal["data-perturbed"] = "square-root"
@@ -70,7 +72,7 @@ class EKI(Method[EKIState]):
 
     def __post_init__(self) -> None:
         one_of("update", self.update, (*UPDATE_RULES, "data-perturbed"))
-        check_localization(self.localization, "adaptive")
+        check_localization(self.localization, "auto", "adaptive")
         one_of("stop", self.stop, ("convergence", "discrepancy", "budget"))
         one_of("initial", self.initial, ("prior", "modes"))
         object.__setattr__(self, "tolerance", positive_number("tolerance", self.tolerance))
@@ -97,6 +99,16 @@ class EKI(Method[EKIState]):
         # So many that enough of them are members, whichever of the other runs fail.
         return len(state.points) - state.members + least_survivors(state.members) if state.members else 0
 
+    def prepared(self, study: Study) -> Study:
+        study = super().prepared(study)
+        parts = ("inflation", "momentum", "initial", "boundary")
+        unusual = [name for name in parts if getattr(self, name) != getattr(EKI, name)]
+        if self.update == "unperturbed" and study.regularization:  # it shrinks the spread too fast, and so stops short
+            unusual.append("update='unperturbed', unless regularization is 0")
+        if is_localized(study) and (obstacle := tempered.obstacle_to_localization(study) or " or ".join(unusual)):
+            raise InputError(f"EKI cannot combine localization with {obstacle}")
+        return study
+
     def start(self, study: Study, rng: np.random.Generator) -> EKIState:
         problem, prior = study.problem, study.problem.prior
         if self.boundary != "span" and problem.region is None:
@@ -109,7 +121,7 @@ class EKI(Method[EKIState]):
             raise InputError("initial='modes' needs a prior without Draws, and no more members than parameters")
         else:
             points = rng.standard_normal((study.members, 1)) * leading_modes(prior, study.members)
-        if problem.region is not None:
+        if problem.region is not None and not is_localized(study):
             points = prior.points(inside(problem, prior.scores(points)))
         return EKIState(points=points, members=len(points), weight=first_weight(study))
 
@@ -119,6 +131,8 @@ class EKI(Method[EKIState]):
         problem, count = study.problem, state.members
         if state.checking:
             return self._checked(study, state, outputs), {}
+        if is_localized(study):
+            return self._localized_step(study, state, outputs, rng)
         local = probes = None
         if len(state.points) > count:
             probes, outputs = outputs.part(slice(count, None)), outputs.part(slice(count))
@@ -126,10 +140,7 @@ class EKI(Method[EKIState]):
             state = replace(state, points=state.points[:count])
         scores = problem.prior.scores(survivors(state.points, outputs))
         residuals = _augmented(outputs.residuals, scores, state.weight)
-        if isinstance(self.step_size, str):
-            step = adaptive_step(np.vecdot(residuals, residuals), residuals.shape[1])
-        else:
-            step = self.step_size.length(state.steps) if isinstance(self.step_size, Growing) else self.step_size
+        step = self._step_length(state, np.vecdot(residuals, residuals), residuals.shape[1])
         if (rule := rule_of(study)) and (linear := local or regressed(study, scores, outputs.residuals, state.weight)):
             weight = rule.for_members(Members(scores, outputs.residuals, linear, step), rng)
             if not math.isclose(weight, state.weight, rel_tol=1e-3):  # earlier sums of squares no longer compare
@@ -152,19 +163,42 @@ class EKI(Method[EKIState]):
         assert state.outputs is not None
         problem, members = study.problem, state.previous if state.checking else state.points[: state.members]
         assert members is not None
-        level, reason = OUTCOMES[state.outcome]
-        centre = centre_of(problem, members)
         with np.errstate(invalid="ignore", over="ignore"):  # a forecast need not be finite
-            best_outputs = state.outputs.mean(axis=0)
+            best_outputs = state.outputs.mean(axis=0) if state.mean_outputs is None else state.mean_outputs
+        best = members.mean(axis=0, dtype=float)
+        if is_localized(study):
+            verdict = with_localization(tempered.verdict(study, state), study, self.localization, state.tapered)
+        else:
+            (level, reason), centre = OUTCOMES[state.outcome], centre_of(problem, members)
+            verdict = Verdict(level, (reason.format(tolerance=self.tolerance, edges=at_edges(problem, centre)),))
+            best = best if problem.region is None else problem.prior.points(centre[None])[0]
         return Answer(
             points=members,
             outputs=state.outputs,
             emulated=not (state.done or state.checking),
-            verdict=Verdict(level, (reason.format(tolerance=self.tolerance, edges=at_edges(problem, centre)),)),
-            best=members.mean(axis=0) if problem.region is None else problem.prior.points(centre[None])[0],
+            verdict=verdict,
+            best=best,
             best_outputs=best_outputs,
             regularization=state.weight,
         )
+
+    def _step_length(self, state: EKIState, chi_square: Floats, data: int, shortest: float = 0.0) -> float:
+        """`shortest` bounds an adaptive one."""
+        if isinstance(self.step_size, str):
+            return max(adaptive_step(chi_square, data), shortest)
+        return self.step_size.length(state.steps) if isinstance(self.step_size, Growing) else self.step_size
+
+    def _localized_step(
+        self, study: Study, state: EKIState, outputs: Outputs, rng: np.random.Generator
+    ) -> tuple[EKIState, Diagnostics]:
+        diagnostics = {"spread": spread(study.problem.prior, state.points), "time": state.time}
+        if (state := tempered.judged(state, outputs, self.stop)).checking:
+            return state, diagnostics | {"step": 0.0}
+        # A misfit that the taper leaves must not hold the steps back, so each at least doubles the data's weight.
+        step = self._step_length(state, outputs.chi_square, outputs.residuals.shape[1], shortest=state.time)
+        step = min(step, tempered.time_left(state))
+        rule = "perturbed" if self.update == "data-perturbed" else self.update  # there is no prior's term to perturb
+        return localized_step(study, self.localization, state, outputs, rule, step, rng), diagnostics | {"step": step}
 
     def _part(self, kind: type[Part]) -> Part | None:
         assert isinstance(self.inflation, tuple)
@@ -250,6 +284,8 @@ class EKI(Method[EKIState]):
         return replace(state, points=points, previous=state.points, members=0, checking=True, done=False, outcome="")
 
     def _checked(self, study: Study, state: EKIState, outputs: Outputs) -> EKIState:
+        if is_localized(study):
+            return replace(state, done=True, mean_outputs=outputs.values[0] if outputs.ok[0] else None)
         outcome = self._measured(tangent(study, state.points, outputs, state.weight), outputs)
         return replace(state, done=True, outcome=outcome or "bounds")
 

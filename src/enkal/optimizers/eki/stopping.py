@@ -56,6 +56,7 @@ class EKIState(EnsembleState):
     `lowest` is the least sum of squares so far, and `idle` counts the rounds since it fell. `most_determined` is the
     most directions that the residuals have responded along. `checking` marks a last round, for the verdict alone.
     `radius` limits the step of covariance inflation, and `at_mean` was the sum of squares where it last began.
+    A localised search ends with a run of the members' mean, which gives `mean_outputs`.
     """
 
     members: int
@@ -68,6 +69,7 @@ class EKIState(EnsembleState):
     idle: int = 0
     most_determined: int = 0
     checking: bool = False
+    mean_outputs: Floats | None = None
     outcome: str = ""
 
 

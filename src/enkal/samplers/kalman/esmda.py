@@ -1,14 +1,15 @@
 """The ensemble smoother with multiple data assimilation (Emerick and Reynolds 2013)."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
 from enkal.core.ensemble import EnsembleState, advanced, finished, spread
 from enkal.core.failures import Outputs
-from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
+from enkal.core.localized import KalmanMethod, is_localized, localized_step
+from enkal.core.method import Answer, Diagnostics, Goal, Study
 from enkal.core.steps import adaptive_step
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError, one_of, positive_number, whole_number
@@ -17,9 +18,10 @@ from enkal.linalg.backend import Floats
 from enkal.linalg.localization.tapers import check_localization
 from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.problem.problem import Problem
-from enkal.samplers.kalman.gaussian_checks import gaussian_verdict
+from enkal.samplers.kalman.gaussian_checks import gaussian_verdict, localized_verdict
 
 _NEAR_ENOUGH = 0.9
+"""Of the weight that an unknown noise level gives the data. Its estimate moves with each step, and is never met."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -33,7 +35,7 @@ E = TypeVar("E", bound=ESMDAState)
 
 
 @dataclass(frozen=True)
-class ESMDA(Method[ESMDAState]):
+class ESMDA(KalmanMethod[ESMDAState]):
     """Kalman steps whose lengths h add up to 1, which take the prior to the posterior (Weissmann 2020, 3.1.2).
 
     It is exact for a linear model with Gaussian priors and many members, and approximate otherwise. A last round
@@ -82,8 +84,10 @@ class ESMDA(Method[ESMDAState]):
         return ESMDAState(points=study.problem.prior.initial(study.members, rng), applied=applied)
 
     def step(self, study: Study, state: E, outputs: Outputs, rng: np.random.Generator) -> tuple[E, Diagnostics]:
-        diagnostics = {"spread": self._spread(study, state.points), "time": state.time}
-        observations, residuals, more = study.problem.observations, outputs.residuals, {}
+        diagnostics = {"spread": spread(study.problem.prior, state.points), "time": state.time}
+        observations, residuals = study.problem.observations, outputs.residuals
+        # A misfit that a taper leaves must not hold the steps back, so each at least triples the data's weight.
+        shortest = 2 * state.time if is_localized(study) else 0.0
         if state.applied is not None:
             weights = Likelihood.of(observations).precisions(np.sqrt(np.mean(residuals**2, axis=0, keepdims=True)))[0]
             if (state.applied >= _NEAR_ENOUGH * weights).all():
@@ -92,21 +96,27 @@ class ESMDA(Method[ESMDAState]):
             residuals *= np.sqrt(owed)
             # The estimate of the noise absorbs the misfit, so only the members' differences can limit the step.
             signal = float(residuals.var(axis=0, ddof=1).sum())
-            step = min(1.0, 2 * min(study.problem.prior.size, observations.size, study.members) / (signal + 1e-300))
-            step = min(1.0, self._paced(state, step))
-            more = {"applied": state.applied + step * owed}
+            informed = min(study.problem.prior.size, observations.size, study.members)
+            step = min(1.0, max(2 * informed / (signal + 1e-300), shortest))
+            state = replace(state, applied=state.applied + step * owed)
         elif self._arrived(state):
             return finished(state, outputs), diagnostics | {"step": 0.0}
         elif isinstance(self.steps, str):
-            step = min(self._paced(state, adaptive_step(outputs.chi_square, observations.size)), 1 - state.time)
+            step = min(max(adaptive_step(outputs.chi_square, observations.size), shortest), 1 - state.time)
         else:
             step = 1 / self.steps if isinstance(self.steps, int) else self.steps[state.steps]
-        return self._advanced(study, state, outputs, step, rng, **more), diagnostics | {"step": step}
+        if is_localized(study):
+            state = localized_step(study, self.localization, state, outputs, self.update, step, rng)
+        else:
+            state = advanced(state, outputs, Analysis(residuals, step).transform(self.update, step, rng), step, rng)
+        return state, diagnostics | {"step": step}
 
     def answer(self, study: Study, state: ESMDAState, rng: np.random.Generator) -> Answer:
         assert state.outputs is not None
-        if state.done:
-            verdict = self._verdict(study, state)
+        if state.done and is_localized(study):
+            verdict = localized_verdict(study, self.localization, state.points, state.outputs, state.tapered)
+        elif state.done:
+            verdict = gaussian_verdict(study, state.points, state.outputs)
         elif state.applied is None and self._arrived(state):
             verdict = Verdict("unreliable", ("Every step was taken, but the final members have not been run.",))
         else:
@@ -119,22 +129,6 @@ class ESMDA(Method[ESMDAState]):
         return Answer(
             points=state.points, outputs=state.outputs, emulated=not state.done, verdict=verdict, noise_sds=sds
         )
-
-    def _spread(self, study: Study, points: Floats) -> float:
-        return spread(study.problem.prior, points)
-
-    def _paced(self, state: ESMDAState, step: float) -> float:
-        return step
-
-    def _advanced(
-        self, study: Study, state: E, outputs: Outputs, step: float, rng: np.random.Generator, **more: Any
-    ) -> E:
-        update = Analysis(outputs.residuals, step).transform(self.update, step, rng)
-        return advanced(state, outputs, update, step, rng, **more)
-
-    def _verdict(self, study: Study, state: ESMDAState) -> Verdict:
-        assert state.outputs is not None
-        return gaussian_verdict(study, state.points, state.outputs)
 
     @property
     def _count(self) -> int | None:

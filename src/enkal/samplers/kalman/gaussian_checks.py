@@ -1,26 +1,36 @@
 """The verdict on draws from a method that treats the model as linear."""
 
+from typing import Any
+
 import numpy as np
 
 from enkal.core.ensemble import spread
+from enkal.core.localized import with_localization, with_misfit
 from enkal.core.method import Study
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
 from enkal.problem.likelihoods.gaussian import Likelihood
+from enkal.samplers.kalman.linearity import scaled_residuals
 
-LINEAR = Verdict(
+_COLLAPSED = 0.5
+"""Members too few to span the parameters have collapsed if they keep less than this share of their variance."""
+
+_CROWDED = 0.25
+"""The share of the members' directions that the data may take up before the spread is in doubt."""
+
+_LINEAR = Verdict(
     "approximate",
     ("Kalman updates are exact only for a linear model with Gaussian priors, and that was not checked.",),
 )
 
 
-def with_collapse(verdict: Verdict, study: Study, spread: float) -> Verdict:
+def with_collapse(verdict: Verdict, study: Study, points: Floats) -> Verdict:
     """For fewer members than parameters, and no taper."""
-    if spread**2 < 0.5:
+    if (kept := spread(study.problem.prior, points) ** 2) < _COLLAPSED:
         return verdict.lowered(
             "unreliable",
             f"The ensemble has collapsed: {study.members} members are too few for what the data determine, and "
-            f"they kept {spread**2:.0%} of their variance. Use more members.",
+            f"they kept {kept:.0%} of their variance. Use more members.",
         )
     return verdict.noting(
         f"{study.members} members cannot span all the parameters, so the spread is likely too small. "
@@ -28,7 +38,7 @@ def with_collapse(verdict: Verdict, study: Study, spread: float) -> Verdict:
     )
 
 
-def determined_share(residuals: Floats) -> float:
+def _determined_share(residuals: Floats) -> float:
     """The directions that the data determine, as a share of the members, from the final whitened residuals.
 
     Each such direction takes 1 / J of the variance even of a parameter that it has nothing to do with.
@@ -38,12 +48,21 @@ def determined_share(residuals: Floats) -> float:
     return float(np.minimum(np.linalg.eigvalsh(gram), 1).sum()) / len(residuals)
 
 
+def localized_verdict(study: Study, localization: Any, points: Floats, outputs: Floats, tapered: bool) -> Verdict:
+    """At best "approximate". `outputs` are the model's own at `points`."""
+    verdict, residuals = with_localization(_LINEAR, study, localization, tapered), scaled_residuals(study, outputs)
+    # A smooth field truly loses most of its variance to a few data, so a small spread alone is no collapse.
+    if not tapered and _determined_share(residuals) > _CROWDED:
+        verdict = with_collapse(verdict, study, points)
+    return with_misfit(verdict, study, residuals)
+
+
 def gaussian_verdict(study: Study, points: Floats, outputs: Floats) -> Verdict:
     """At best "approximate". `outputs` are the model's own at `points`."""
     prior, observations = study.problem.prior, study.problem.observations
-    verdict = LINEAR
+    verdict = _LINEAR
     if study.members <= prior.size:
-        verdict = with_collapse(verdict, study, spread(prior, points))
+        verdict = with_collapse(verdict, study, points)
     elif study.members < 2 * prior.size and not prior.members:
         verdict = verdict.noting("With under two members for each parameter, sampling error is large. Use more.")
     if len(points) < study.members:
