@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from enkal.linalg.backend import Flags, Floats
-from enkal.optimizers.linearization.prospect import Prospect
+from enkal.optimizers.linearization.optimality import Optimality
 from enkal.problem.region import Region
 
 _ROUGH = 0.05  # of the noise
@@ -19,19 +19,21 @@ _SUPPORT = 25.0  # the data bear out a feature that lowers chi-square by this mu
 _MOST_RIPPLE = 0.55  # of the noise. Anything taller makes minima of its own, which further starts compare
 
 
-def audit_points(prospect: Prospect, most: int, region: Region | None, rng: np.random.Generator) -> tuple[Floats, int]:
+def audit_points(
+    optimality: Optimality, most: int, region: Region | None, rng: np.random.Generator
+) -> tuple[Floats, int]:
     """Pairs of scores about the fit, with each twin half of the rows later, and how many of the pairs are far ones.
 
     Those lie on the `most` longest axes of the error ellipsoid that have room, some standard errors out. For a smooth
     model that is far enough to move the outputs by their noise, which ripples cannot keep up with. For a rough one it
     is just clear of the roughness, and near pairs measure the residuals afresh.
     """
-    local, noise, roughness = prospect.local, prospect.noise, prospect.roughness
-    _, sds, axes = np.linalg.svd(prospect.error_root(), full_matrices=False)
+    local, noise, roughness = optimality.local, optimality.noise, optimality.roughness
+    _, sds, axes = np.linalg.svd(optimality.error_root(), full_matrices=False)
     axes = axes[sds > 1e-12 * sds[0]]
-    units = noise * axes / np.linalg.norm(_response(prospect, axes, local.model.change(axes)), axis=1, keepdims=True)
+    units = noise * axes / np.linalg.norm(_response(optimality, axes, local.model.change(axes)), axis=1, keepdims=True)
     rough = roughness > _ROUGH * noise
-    clear = roughness / noise * (6 + 4 * math.sqrt(prospect.count))
+    clear = roughness / noise * (6 + 4 * math.sqrt(optimality.count))
     far = units * max(3.0, clear, 0 if rough else math.sqrt(len(local.model.residual)))
     far = far[np.linalg.norm(far, axis=1) < local.reach]
     pairs = min(math.ceil(8 * (roughness / noise) ** 2), 20) * rough
@@ -54,14 +56,14 @@ class Audit:
     displaced: bool
 
     @classmethod
-    def of(cls, prospect: Prospect, scores: Floats, residuals: Floats, far: int) -> "Audit":
+    def of(cls, optimality: Optimality, scores: Floats, residuals: Floats, far: int) -> "Audit":
         """From the runs at `audit_points`. A pair counts if neither of its `residuals` is NaN."""
-        local, model = prospect.local, prospect.local.model
+        local, model = optimality.local, optimality.local.model
         (ahead, behind), moves = np.split(residuals, 2), np.subtract(*np.split(scores, 2)) / 2
         means, ok = (ahead + behind) / 2, np.isfinite(ahead + behind).all(axis=1)
         near, wide = ok & (np.arange(len(moves)) >= far), ok & (np.arange(len(moves)) < far)
-        claimed = _response(prospect, moves[wide], model.change(moves[wide]))
-        seen = _response(prospect, moves[wide], (ahead - behind)[wide] / 2)
+        claimed = _response(optimality, moves[wide], model.change(moves[wide]))
+        seen = _response(optimality, moves[wide], (ahead - behind)[wide] / 2)
         shares = np.linalg.lstsq(claimed.T, seen.T)[0]
         # Each axis's response beyond what the shorter axes give. An error within their span moves no fit.
         own = np.abs(np.diag(np.linalg.qr(shares[:, ::-1], mode="r")))
@@ -69,18 +71,18 @@ class Audit:
         if near.any():
             shift = means[near].mean(axis=0) - model.residual
             afresh = local.with_gradient(local.gradient + local.pull(shift))
-            fall = afresh.fall(afresh.step(prospect.least_damping))
+            fall = afresh.fall(afresh.step(optimality.least_damping))
             # Short slopes can hold a descent in a ripple's trough. Those across the far pairs are too long for that.
-            here = _response(prospect, model.centre[None], model.residual[None])[0]
-            fall = max(fall, np.square(here @ np.linalg.qr(seen.T)[0]).sum() - _BY_CHANCE * prospect.noise**2)
+            here = _response(optimality, model.centre[None], model.residual[None])[0]
+            fall = max(fall, np.square(here @ np.linalg.qr(seen.T)[0]).sum() - _BY_CHANCE * optimality.noise**2)
         brief = np.diag(shares) < _LEAST_ALONG
-        floors = _floors(prospect, moves[wide], means[wide])
+        floors = _floors(optimality, moves[wide], means[wide])
         # A poor fit's moves are so long that the model's own bend hides a ripple. Its trough has no walls, though.
-        open_ended = prospect.poor and ((np.diag(shares) < _VANISHED) & _unsupported(prospect, floors)).any()
+        open_ended = optimality.poor and ((np.diag(shares) < _VANISHED) & _unsupported(optimality, floors)).any()
         return cls(
-            ripple=_ripple(prospect, means[wide][brief], floors[brief]),
+            ripple=_ripple(optimality, means[wide][brief], floors[brief]),
             overstated=bool(open_ended or (far < len(moves) and (own < _LEAST_OWN).any())),
-            displaced=bool(fall > _MOST_FALL * prospect.count * prospect.noise**2),
+            displaced=bool(fall > _MOST_FALL * optimality.count * optimality.noise**2),
         )
 
     @property
@@ -88,40 +90,40 @@ class Audit:
         return self.ripple is None and not self.overstated and not self.displaced
 
 
-def _floors(prospect: Prospect, moves: Floats, means: Floats) -> Floats:
+def _floors(optimality: Optimality, moves: Floats, means: Floats) -> Floats:
     """Straight `moves` climb the walls of a curved valley. These are their pairs' `means`, back on its floor."""
-    local = prospect.local
+    local = optimality.local
     backs = [local.undoing(mean - local.model.residual, move) for move, mean in zip(moves, means, strict=True)]
     return means + local.model.change(np.reshape(backs, moves.shape))
 
 
-def _unsupported(prospect: Prospect, residuals: Floats) -> Flags:
+def _unsupported(optimality: Optimality, residuals: Floats) -> Flags:
     """Which of these fit hardly worse than the fit does."""
-    return prospect.local.objective.misfit(residuals) - prospect.misfit < _SUPPORT * prospect.noise**2
+    return optimality.local.objective.misfit(residuals) - optimality.misfit < _SUPPORT * optimality.noise**2
 
 
-def _ripple(prospect: Prospect, means: Floats, floors: Floats) -> Floats | None:
+def _ripple(optimality: Optimality, means: Floats, floors: Floats) -> Floats | None:
     """The tallest ripple at the fit, given the `means` and `floors` of the pairs across which its slopes did not last.
 
     Unlike a feature of the model, a ripple is lower than the noise, is in most outputs, and hardly improves the fit.
     A floor counts only if much of its difference from the fit is beyond the reach of any move.
     """
-    local = prospect.local
+    local = optimality.local
     objective, residual = local.objective, local.model.residual
     beyond = [local.across(left) ** 2 > _LEAST_ACROSS * objective.misfit(left) for left in floors - residual]
     means = np.vstack([means, floors[np.array(beyond, bool)]])
     bumps = (residual - means) / math.sqrt(1.5)  # as large as one run's share
     squares = objective.misfit(bumps) / len(residual)
     found = (
-        (squares > (2 + 10 / len(residual)) * prospect.roughness**2)
-        & (squares < (_MOST_RIPPLE * min(prospect.noise, 1)) ** 2)
+        (squares > (2 + 10 / len(residual)) * optimality.roughness**2)
+        & (squares < (_MOST_RIPPLE * min(optimality.noise, 1)) ** 2)
         & (np.abs(bumps * objective.weights).mean(axis=1) ** 2 > 0.4 * squares)
-        & _unsupported(prospect, means)
+        & _unsupported(optimality, means)
     )
     return bumps[np.where(found, squares, 0).argmax()] if found.any() else None
 
 
-def _response(prospect: Prospect, moves: Floats, changes: Floats) -> Floats:
+def _response(optimality: Optimality, moves: Floats, changes: Floats) -> Floats:
     """The changes in all that the objective squares."""
-    objective = prospect.local.objective
+    objective = optimality.local.objective
     return np.hstack([changes * objective.weights, math.sqrt(objective.regularization) * moves])

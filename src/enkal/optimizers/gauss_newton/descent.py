@@ -8,14 +8,14 @@ import numpy as np
 
 from enkal.linalg.backend import Floats
 from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
-from enkal.optimizers.linearization.prospect import Prospect
+from enkal.optimizers.linearization.optimality import Optimality
 from enkal.problem.region import Region
 
 PATIENCE = 12
 """Idle rounds after which a descent has stalled."""
 _MENDING = 0.2
 """A step that overshoots a curved valley is kept if one this many times as long would put it right."""
-_MOST_STRIKES = 3
+_MOST_UPHILL = 3
 _RADII = (1.0, 4.0, 0.3, 0.08)
 """The lengths of one round's trial steps, as multiples of the radius. The first is probed as well."""
 
@@ -31,7 +31,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Descent:
-    """Steps start from `here`, which may be worse than `best` for up to `_MOST_STRIKES` rounds.
+    """Steps start from `here`, which may be worse than `best` for up to `_MOST_UPHILL` rounds.
 
     `model` is centred there. It is `fresh` if it was measured there, in `pooled` rounds. `radius` is the length of
     the step to be probed next. `idle` rounds have passed in which the objective fell by only `progress`.
@@ -45,7 +45,7 @@ class Descent:
     radius: float = 1.0
     fresh: bool = False
     pooled: int = 0
-    strikes: int = 0
+    uphill: int = 0
     lost: bool = False
     idle: int = 0
     progress: float = 0.0
@@ -60,17 +60,20 @@ class Descent:
         fields: dict[str, Any] = plain | parts | {"model": plain["model"] and LinearModel(**plain["model"])}
         return cls(**fields)
 
-    def trials(self, prospect: Prospect, region: Region | None, whole: bool) -> Floats:
+    def trials(self, optimality: Optimality, region: Region | None, whole: bool) -> Floats:
         """Steps of several dampings, the lead first. `whole` says that the model covers every direction."""
-        local, least = prospect.denoised(), prospect.least_damping
+        local, least = optimality.denoised(), optimality.least_damping
         centre = local.model.centre
         longest = max(2 * math.sqrt(len(centre)), float(np.linalg.norm(centre)))
         undamped = min(max(float(np.linalg.norm(local.step(least))), 1e-100), longest)
         radius = min(self.radius, undamped)
         factors = [factor for factor in _RADII if factor <= 1 or undamped > 1.5 * radius]
-        if undamped <= self.proven and not prospect.sampled:
+        if undamped <= self.proven and not optimality.sampled:
             factors = [1.0]  # a shorter one in reserve would seldom be needed
-        if self.strikes or local.value > local.objective(self.best.scores, self.best.residual) + 3 * prospect.jitter:
+        if (
+            self.uphill
+            or local.value > local.objective(self.best.scores, self.best.residual) + 3 * optimality.objective_sd
+        ):
             factors.append(0.02)  # it only mends the last step
         dampings = [local.damping_for(min(factor * radius, longest), least) for factor in factors]
         points = centre + np.array([local.curved_step(damping) for damping in dampings])
@@ -87,39 +90,39 @@ class Descent:
         return replace(self, here=point, model=model, fresh=True, pooled=pooled)
 
     def stepped(
-        self, before: Prospect, lead: tuple[Point, Quadratic] | None, trials: list[Point], shortest: float, pool: bool
+        self, before: Optimality, lead: tuple[Point, Quadratic] | None, trials: list[Point], shortest: float, pool: bool
     ) -> "Descent":
         """After a round of `trials`. One of them is the `lead`, if it ran, whose slopes were measured too.
 
         `shortest` is the length of the shortest step that was tried.
         """
-        objective, start, slack = before.local.objective, self.here.scores, 3 * before.jitter
+        objective, start, slack = before.local.objective, self.here.scores, 3 * before.objective_sd
         lowest = float(objective(self.best.scores, self.best.residual))
         falls = [lowest - float(objective(trial.scores, trial.residual)) for trial in trials]
         fall = max(falls, default=-math.inf)
         winner = trials[falls.index(fall)] if trials else self.best
         moved = replace(self, idle=self.idle + 1, progress=self.progress + max(fall, 0), pooled=1, proven=0.0)
-        moved = replace(moved, best=winner if fall > 0 else self.best, strikes=0 if fall > -slack else self.strikes)
+        moved = replace(moved, best=winner if fall > 0 else self.best, uphill=0 if fall > -slack else self.uphill)
         if lead is not None:
             point, local = lead
             length, actual = float(np.linalg.norm(point.scores - start)), lowest - local.value
             promised = actual + local.fall_within(_MENDING * length, before.least_damping)
-            if promised > max(0.7 * fall, 0) - slack and moved.strikes < _MOST_STRIKES:
+            if promised > max(0.7 * fall, 0) - slack and moved.uphill < _MOST_UPHILL:
                 predicted = before.local.fall_within(length, before.least_damping)
                 ratio = (before.local.value - local.value + slack) / max(predicted, 1e-300)
                 radius = length * (1 if actual < -slack or ratio < 0.3 else 2 if ratio < 0.7 else 3)
                 if ratio > 0.3:
                     radius = max(radius, self.radius)
                 elif (
-                    not moved.strikes
+                    not moved.uphill
                     and actual + local.fall_within(_MENDING / 8 * length, before.least_damping) > -slack
                 ):
                     radius = max(1.5 * length, self.radius)
                 model = local.model if local.model.bends is not None else local.model.through(start, self.here.residual)
-                strikes = 0 if fall > -slack else self.strikes + 1
+                uphill = 0 if fall > -slack else self.uphill + 1
                 if pool and self.fresh and _still_holds(before, model):
                     moved, model = replace(moved, pooled=self.pooled + 1), model.pooled(before.local.model)
-                moved = replace(moved, radius=radius, strikes=strikes, proven=length * (ratio > 0.7))
+                moved = replace(moved, radius=radius, uphill=uphill, proven=length * (ratio > 0.7))
                 return replace(moved, here=point, model=model, fresh=True)
         if fall > -slack:
             length = float(np.linalg.norm(winner.scores - start))
@@ -136,7 +139,7 @@ class Descent:
         return replace(moved, radius=shortest / 3, pooled=self.pooled)
 
 
-def _still_holds(before: Prospect, new: LinearModel) -> bool:
+def _still_holds(before: Optimality, new: LinearModel) -> bool:
     """Whether a step stayed well within the probes, and the model predicted its end as well as roughness allows."""
     old = before.local.model
     if old.duals is None or new.duals is None or len(new.duals) < len(new.basis) or len(new.basis) == 0:

@@ -78,7 +78,7 @@ class GaussNewton(Method[SearchState]):
         if state.descent is not None:
             search, descent = Search(study, state, self.tolerance, rng), Descent.restored(state.descent)
             if minimum is None or search.cost(descent.best) < minimum.cost - minimum.margin:
-                minimum = search.reached(descent, search.prospect(descent), "unfinished")
+                minimum = search.reached(descent, search.optimality(descent), "unfinished")
         assert minimum is not None
         best = study.problem.prior.points(minimum.scores[None])
         return Answer(

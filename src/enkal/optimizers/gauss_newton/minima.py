@@ -8,7 +8,7 @@ import numpy as np
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
 from enkal.optimizers.gauss_newton.descent import Point
-from enkal.optimizers.linearization.prospect import Prospect
+from enkal.optimizers.linearization.optimality import Optimality
 from enkal.optimizers.objective import Objective
 from enkal.optimizers.reasons import NOT_UNIQUE, PLATEAU, UNFINISHED
 from enkal.problem.problem import Problem
@@ -36,9 +36,9 @@ class Minimum:
     """The best end of `starts` descents, which `hits` of them reached.
 
     `outcome` is "converged", "flat" if it converged but some direction does not matter, or a key of `_TROUBLE`.
-    `cost` is the objective, and a cost within `margin` of it is the same. The fit is `vouched` for if it is within a
-    known noise. `values` are the parameters over their prior's range. They are `repeated` if all hits had the same.
-    If it is not vouched for, `needed` starts should agree on it.
+    `cost` is the objective, and a cost within `margin` of it is the same. The fit may be `within_noise`.
+    `values` are the parameters over their prior's range. They are `repeated` if all hits had the same.
+    If it is not within a known noise, `needed` starts should agree on it.
     """
 
     scores: Floats
@@ -51,7 +51,7 @@ class Minimum:
     cost: float
     margin: float
     poor: bool
-    vouched: bool
+    within_noise: bool
     needed: int
     roughness: float
     accuracy: float
@@ -61,26 +61,32 @@ class Minimum:
 
     @classmethod
     def at(
-        cls, problem: Problem, point: Point, objective: Objective, outcome: str, prospect: Prospect | None, whole: bool
+        cls,
+        problem: Problem,
+        point: Point,
+        objective: Objective,
+        outcome: str,
+        optimality: Optimality | None,
+        whole: bool,
     ) -> "Minimum":
-        """The end of one descent. `whole` says that `prospect` covers every direction."""
+        """The end of one descent. `whole` says that `optimality` covers every direction."""
         prior = problem.prior
-        poor = prospect is None or prospect.poor
+        poor = optimality is None or optimality.poor
         return cls(
             scores=point.scores,
             outputs=point.outputs,
             values=prior.flat(point.scores[None])[0] / np.where(prior.scales > 0, prior.scales, 1),
             noise_sds=objective.noise_sds,
-            error_root=prospect.error_root() if prospect and outcome == "converged" and whole else None,
+            error_root=optimality.error_root() if optimality and outcome == "converged" and whole else None,
             regularization=objective.regularization,
             outcome=outcome,
             cost=float(objective(point.scores, point.residual)) + objective.constant,
-            margin=0.1 * prospect.noise**2 + 5 * prospect.jitter if prospect else 0.0,
+            margin=0.1 * optimality.noise**2 + 5 * optimality.objective_sd if optimality else 0.0,
             poor=poor,
-            vouched=not (poor or problem.observations.unknown_sds or (prospect and prospect.maybe_saddle)),
+            within_noise=not (poor or problem.observations.unknown_sds or (optimality and optimality.maybe_saddle)),
             needed=_starts_needed(problem, objective, point.residual),
-            roughness=prospect.roughness if prospect and prospect.sampled else 0.0,
-            accuracy=prospect.accuracy if prospect else math.inf,
+            roughness=optimality.roughness if optimality and optimality.sampled else 0.0,
+            accuracy=optimality.accuracy if optimality else math.inf,
         )
 
     @property
@@ -113,11 +119,11 @@ class Minimum:
     @property
     def settled(self) -> bool:
         """Whether another start is not worth its runs."""
-        if self.starts >= _MOST_STARTS or (self.vouched and self.outcome == "converged"):
+        if self.starts >= _MOST_STARTS or (self.within_noise and self.outcome == "converged"):
             return True
         if self.poor and not (self.repeated and self.hits > 1):
             return self.hits > 3 and self.outcome == "converged"
-        return self.hits >= (2 if self.vouched else max(self.needed, 2 if self.hits == self.starts else 3))
+        return self.hits >= (2 if self.within_noise else max(self.needed, 2 if self.hits == self.starts else 3))
 
     def verdict(self, edges: str) -> Verdict:
         """`edges` names the parameters that lie at a limit of their prior's support."""

@@ -13,12 +13,12 @@ from enkal.optimizers.gauss_newton.audit import Audit, audit_points
 from enkal.optimizers.gauss_newton.choice import choice
 from enkal.optimizers.gauss_newton.descent import PATIENCE, Descent, Point
 from enkal.optimizers.gauss_newton.minima import Minimum
-from enkal.optimizers.gauss_newton.survey import Survey
+from enkal.optimizers.gauss_newton.probing import Probing
 from enkal.optimizers.gauss_newton.sweep import Sweep
 from enkal.optimizers.linearization.directions import directions
 from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.optimality import Optimality
 from enkal.optimizers.linearization.probes import Stencil
-from enkal.optimizers.linearization.prospect import Prospect
 from enkal.optimizers.objective import Objective
 from enkal.optimizers.regularization.rules import PointRule, first_weight, rule_of
 from enkal.optimizers.starts import inside
@@ -39,7 +39,7 @@ class SearchState(State):
     """
 
     weight: float
-    survey: dict[str, Any]
+    probing: dict[str, Any]
     stencil: dict[str, Any] | None = None
     measured: int = 0
     descent: dict[str, Any] | None = None
@@ -59,7 +59,7 @@ class Search:
 
     def __init__(self, study: Study, state: SearchState, tolerance: float, rng: np.random.Generator) -> None:
         self.study, self.problem, self.tolerance, self.rng = study, study.problem, tolerance, rng
-        self.state, self.survey, self.sweep = state, Survey(**state.survey), Sweep(**state.sweep)
+        self.state, self.probing, self.sweep = state, Probing(**state.probing), Sweep(**state.sweep)
         dimension = self.problem.prior.dimension
         self.count = dimension if uses_jacobian(self.problem) else min(dimension, study.members - 1)
         self.whole = self.count == dimension
@@ -72,7 +72,7 @@ class Search:
 
         A warm start only probes its `centre`, which is one row of scores within the region.
         """
-        state = SearchState(points=np.empty(0), weight=first_weight(study), survey=vars(Survey()))
+        state = SearchState(points=np.empty(0), weight=first_weight(study), probing=vars(Probing()))
         search, dimension = cls(study, state, tolerance, rng), study.problem.prior.dimension
         if centre is not None:
             return search.planned(None, centre, None)
@@ -93,14 +93,14 @@ class Search:
         objective = self.objective(point)
         return float(objective(point.scores, point.residual)) + objective.constant
 
-    def prospect(self, descent: Descent) -> Prospect | None:
+    def optimality(self, descent: Descent) -> Optimality | None:
         if descent.model is None or not len(descent.model.basis):
             return None
         local = Quadratic(descent.model, self.objective(descent.here), self.problem.region)
-        return Prospect(
+        return Optimality(
             local,
-            self.survey.roughness(local),
-            self.survey.wobbles,
+            self.probing.roughness(local),
+            self.probing.samples,
             self.tolerance,
             max(descent.pooled, 1),
             self.problem.stochastic,
@@ -116,7 +116,7 @@ class Search:
         trials = [Point(scores[row].copy(), residuals[row].copy(), outputs.values[row].copy()) for row in rows]
         self.state = replace(self.state, blank=not outputs.ok.any())
         descent = Descent.restored(self.state.descent) if self.state.descent else None
-        before = self.prospect(descent) if descent else None
+        before = self.optimality(descent) if descent else None
         if self.state.auditing:
             assert descent is not None
             assert before is not None
@@ -132,7 +132,7 @@ class Search:
         elif before is None or np.array_equal(
             self.state.points[0], self.problem.prior.points(descent.here.scores[None])[0]
         ):
-            descent = replace(descent, idle=descent.idle + 1, strikes=0, lost=False)
+            descent = replace(descent, idle=descent.idle + 1, uphill=0, lost=False)
             if lead is not None:
                 descent = descent.measured(trials[0], lead.model, pool=self.whole and checked)
         else:
@@ -143,7 +143,7 @@ class Search:
         return self._judged(descent, checked and descent.here.outputs is trials[0].outputs)
 
     def _read(
-        self, scores: Floats, residuals: Floats, objective: Objective, before: Prospect | None
+        self, scores: Floats, residuals: Floats, objective: Objective, before: Optimality | None
     ) -> tuple[Quadratic | None, bool]:
         """The model that a lead and its probes give, and whether its slopes hold over a useful distance."""
         assert self.state.stencil is not None
@@ -152,7 +152,7 @@ class Search:
         moves, changes, ok = scores[1:] - centre, residuals[1:] - residual, np.isfinite(residuals[1:, 0])
         faces = None if region is None else region.faces(centre)
         moves = moves if faces is None else faces.along(moves)
-        if self.survey.wide:
+        if self.probing.wide:
             ok = stencil.without_blow_ups(changes, ok, 10 * float(np.linalg.norm(residual)))
         if self.state.measured:
             model = stencil.model(centre, residual, moves, changes, ok, self.state.measured)
@@ -161,16 +161,16 @@ class Search:
         if before is not None and self.whole:
             model = model.completed(before.local.model)
         if not len(model.basis):
-            self.survey = replace(self.survey, wide=True)
+            self.probing = replace(self.probing, wide=True)
             return None, False
         local = Quadratic(model, objective, region)
-        if self.survey.wide:
-            self.survey, checked = self.survey.after_wide(stencil, local, changes, ok)
+        if self.probing.wide:
+            self.probing, checked = self.probing.after_wide(stencil, local, changes, ok)
             rerun = checked and before is not None and self._repeats(centre)
-            model = stencil.refined(model, changes, ok, self.survey.roughness(local) / objective.weights, rerun)
+            model = stencil.refined(model, changes, ok, self.probing.roughness(local) / objective.weights, rerun)
             return Quadratic(model, objective, region), checked
-        self.survey, checked = self.survey.after_narrow(stencil, local, moves, changes, ok)
-        return (None if self.survey.wide and before else local), checked
+        self.probing, checked = self.probing.after_narrow(stencil, local, moves, changes, ok)
+        return (None if self.probing.wide and before else local), checked
 
     def _repeats(self, centre: Floats) -> bool:
         """Whether this point's own run is already in the model."""
@@ -191,122 +191,127 @@ class Search:
         """The next round: a step, another look at the same point, or the end of this descent."""
         if (
             isinstance(rule := rule_of(self.study), PointRule)
-            and (prospect := self.prospect(descent))
-            and prospect.fall < prospect.count * prospect.noise**2
+            and (optimality := self.optimality(descent))
+            and optimality.fall < optimality.count * optimality.noise**2
         ):
-            self.state = replace(self.state, weight=rule.for_point(prospect.local))
-        prospect = self.prospect(descent)
-        report = self._report(descent, prospect)
-        if prospect is None:
+            self.state = replace(self.state, weight=rule.for_point(optimality.local))
+        optimality = self.optimality(descent)
+        report = self._report(descent, optimality)
+        if optimality is None:
             if descent.idle >= PATIENCE:
                 return self._ended(self.reached(descent, None, "stalled"), None), report
             return self.planned(descent, descent.here.scores[None], None), report
         if self.state.minimum and (
             known := Minimum(**self.state.minimum).again(descent.here.scores, 2 * report["objective"])
         ):
-            return self._ended(known, prospect), report
-        if descent.progress > max(prospect.goal, prospect.jitter, 1e-4 * prospect.local.value * prospect.poor):
-            descent, self.survey = replace(descent, idle=0, progress=0.0), self.survey.relaxed(prospect.local)
-        match self._choice(descent, prospect, checked):
+            return self._ended(known, optimality), report
+        if descent.progress > max(
+            optimality.goal, optimality.objective_sd, 1e-4 * optimality.local.value * optimality.poor
+        ):
+            descent, self.probing = replace(descent, idle=0, progress=0.0), self.probing.relaxed(optimality.local)
+        match self._choice(descent, optimality, checked):
             case "widen":
-                return self._widened(descent, prospect), report
+                return self._widened(descent, optimality), report
             case "stay":
-                return self.planned(descent, descent.here.scores[None], prospect), report
+                return self.planned(descent, descent.here.scores[None], optimality), report
             case "step":
-                trials = descent.trials(prospect, self.problem.region, self.whole)
-                return self.planned(descent, trials, prospect), report
-            case "converged" if self.whole and (state := self._auditing(descent, prospect)):
+                trials = descent.trials(optimality, self.problem.region, self.whole)
+                return self.planned(descent, trials, optimality), report
+            case "converged" if self.whole and (state := self._auditing(descent, optimality)):
                 return state, report
             case outcome:
-                return self._ended(self.reached(descent, prospect, outcome), prospect), report
+                return self._ended(self.reached(descent, optimality, outcome), optimality), report
 
-    def _report(self, descent: Descent, prospect: Prospect | None) -> Diagnostics:
+    def _report(self, descent: Descent, optimality: Optimality | None) -> Diagnostics:
         report = {"objective": self.cost(descent.here) / 2, "regularization": self.state.weight}
-        if prospect is None:
+        if optimality is None:
             return report
-        return report | prospect.figures() | {"radius": descent.radius}
+        return report | optimality.figures() | {"radius": descent.radius}
 
-    def _auditing(self, descent: Descent, prospect: Prospect) -> SearchState | None:
+    def _auditing(self, descent: Descent, optimality: Optimality) -> SearchState | None:
         """The state that audits this fit, if there is room to. A smooth model's round stays within `members`."""
-        most = self.count if self.survey.wide else self.study.members // 2
-        scores, far = audit_points(prospect, most, self.problem.region, self.rng)
+        most = self.count if self.probing.wide else self.study.members // 2
+        scores, far = audit_points(optimality, most, self.problem.region, self.rng)
         if not len(scores):
             return None
-        state = replace(self.state, survey=vars(self.survey), descent=descent.plain(), stencil=None)
+        state = replace(self.state, probing=vars(self.probing), descent=descent.plain(), stencil=None)
         return replace(state, points=self.problem.prior.points(scores), measured=far, auditing=True)
 
     def _audited(
-        self, descent: Descent, prospect: Prospect, audit: Audit, trials: list[Point]
+        self, descent: Descent, optimality: Optimality, audit: Audit, trials: list[Point]
     ) -> tuple[SearchState, Diagnostics]:
         """The end of this descent, or a new look with nothing pooled: from a run that was clearly better, if any."""
-        report, bar = self._report(descent, prospect), self.cost(descent.here) - 5 * prospect.jitter - prospect.noise**2
+        report, bar = (
+            self._report(descent, optimality),
+            self.cost(descent.here) - 5 * optimality.objective_sd - optimality.noise**2,
+        )
         start = min((trial for trial in trials if self.cost(trial) < bar), key=self.cost, default=descent.here)
         if audit.passed and start is descent.here:
-            return self._ended(self.reached(descent, prospect, "converged"), prospect), report
+            return self._ended(self.reached(descent, optimality, "converged"), optimality), report
         self.state = replace(self.state, auditing=False, audits=self.state.audits + (start is descent.here))
         if self.state.audits >= _MOST_AUDITS:
-            return self._ended(self.reached(descent, prospect, "unconfirmed"), prospect), report
-        self.survey = self.survey.after_audit(audit)
+            return self._ended(self.reached(descent, optimality, "unconfirmed"), optimality), report
+        self.probing = self.probing.after_audit(audit)
         anew = Descent(start, start, radius=max(descent.radius, 0.1))
-        return self.planned(anew, start.scores[None], self.prospect(descent)), report
+        return self.planned(anew, start.scores[None], self.optimality(descent)), report
 
-    def _choice(self, descent: Descent, prospect: Prospect, checked: bool) -> str:
+    def _choice(self, descent: Descent, optimality: Optimality, checked: bool) -> str:
         """One of "step", "stay" and "widen", or the outcome of the descent."""
-        if self.survey.wide and self.survey.wobbles is None:  # the narrow probes are not to be believed
+        if self.probing.wide and self.probing.samples is None:  # the narrow probes are not to be believed
             return "widen" if descent.idle < PATIENCE else "stalled"
         if self.state.blank or descent.lost:
             return "stay"
-        doubted = prospect.doubt > max(prospect.fall / 4, prospect.goal)
-        if doubted and not self.survey.wide and (descent.idle > 1 or prospect.arrived):
+        obscured = optimality.spurious_fall > max(optimality.fall / 4, optimality.goal)
+        if obscured and not self.probing.wide and (descent.idle > 1 or optimality.arrived):
             return "widen"
         if self.whole:
-            return choice(descent, prospect, self.survey, checked)
-        self.sweep, chosen = self.sweep.choice(descent, prospect, self.count, self.state.measured)
+            return choice(descent, optimality, self.probing, checked)
+        self.sweep, chosen = self.sweep.choice(descent, optimality, self.count, self.state.measured)
         return chosen
 
-    def _widened(self, descent: Descent, prospect: Prospect) -> SearchState:
-        idle = descent.idle if self.survey.wide and descent.model and descent.model.duals is not None else 0
-        self.survey = replace(self.survey, wide=True)
+    def _widened(self, descent: Descent, optimality: Optimality) -> SearchState:
+        idle = descent.idle if self.probing.wide and descent.model and descent.model.duals is not None else 0
+        self.probing = replace(self.probing, wide=True)
         descent = Descent(descent.best, descent.best, radius=max(descent.radius, 0.1), idle=idle)
-        return self.planned(descent, descent.here.scores[None], prospect)
+        return self.planned(descent, descent.here.scores[None], optimality)
 
-    def planned(self, descent: Descent | None, trials: Floats, prospect: Prospect | None) -> SearchState:
+    def planned(self, descent: Descent | None, trials: Floats, optimality: Optimality | None) -> SearchState:
         """The state that runs `trials`, and probes around the first."""
-        region, survey, state = self.problem.region, self.survey, self.state
-        faces, local = region.faces(trials[0]) if region else None, prospect.local if prospect else None
+        region, probing, state = self.problem.region, self.probing, self.state
+        faces, local = region.faces(trials[0]) if region else None, optimality.local if optimality else None
         axes, new = directions(self.problem.prior, self.count, self.sweep.probed, local, faces)
-        if survey.wide:
-            stencil = survey.wide_lines(prospect, axes, faces, self.rng)
+        if probing.wide:
+            stencil = probing.wide_lines(optimality, axes, faces, self.rng)
             measured = len(stencil.lines) - 1
         else:
             measured = 0 if uses_jacobian(self.problem) else len(axes)
-            stencil = survey.narrow(axes, measured, prospect, trials[0], faces, self.rng)
+            stencil = probing.narrow(axes, measured, optimality, trials[0], faces, self.rng)
         scores = np.vstack([trials[0], stencil.points(trials[0], region), trials[1:]])
         return replace(
             state,
             points=self.problem.prior.points(scores),
-            survey=vars(survey),
+            probing=vars(probing),
             stencil=vars(stencil),
             measured=measured,
             descent=descent.plain() if descent else None,
             sweep=vars(self.sweep.extended(new)),
         )
 
-    def reached(self, descent: Descent, prospect: Prospect | None, outcome: str) -> Minimum:
+    def reached(self, descent: Descent, optimality: Optimality | None, outcome: str) -> Minimum:
         """The best end so far, if this descent ends now."""
         point = descent.here if outcome in ("converged", "flat", "too rough", "unconfirmed") else descent.best
-        minimum = Minimum.at(self.problem, point, self.objective(point), outcome, prospect, self.whole)
+        minimum = Minimum.at(self.problem, point, self.objective(point), outcome, optimality, self.whole)
         return minimum if self.state.minimum is None else Minimum(**self.state.minimum).beside(minimum)
 
-    def _ended(self, minimum: Minimum, prospect: Prospect | None) -> SearchState:
+    def _ended(self, minimum: Minimum, optimality: Optimality | None) -> SearchState:
         """The last state, or the draws for another start."""
         done = minimum.settled or not self.whole or rule_of(self.study) is not None
-        rough = prospect is not None and prospect.roughness > 1e-6
-        survey = Survey(wide=self.survey.wide and rough, wobbles=self.survey.wobbles if rough else None)
-        survey = replace(survey, ripple=self.survey.ripple)
+        rough = optimality is not None and optimality.roughness > 1e-6
+        probing = Probing(wide=self.probing.wide and rough, samples=self.probing.samples if rough else None)
+        probing = replace(probing, ripple=self.probing.ripple)
         # A prior that is only a guess, and from which no descent has got anywhere, may be too narrow.
         widest = 1 + minimum.starts * (minimum.poor and not minimum.converged and not self.state.weight)
         points = self.state.points if done else self.draws(self.study.members + _MORE_DRAWS, widest)
         return SearchState(
-            points=points, done=done, weight=self.state.weight, survey=vars(survey), minimum=vars(minimum)
+            points=points, done=done, weight=self.state.weight, probing=vars(probing), minimum=vars(minimum)
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from enkal.optimizers.gauss_newton.descent import PATIENCE, Descent
 from enkal.optimizers.linearization.directions import informed, most_kept
-from enkal.optimizers.linearization.prospect import Prospect
+from enkal.optimizers.linearization.optimality import Optimality
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,17 @@ class Sweep:
     def extended(self, new: int) -> "Sweep":
         return replace(self, probed=self.probed + new, quiet=self.quiet + new)
 
-    def choice(self, descent: Descent, prospect: Prospect, count: int, measured: int) -> tuple["Sweep", str]:
+    def choice(self, descent: Descent, optimality: Optimality, count: int, measured: int) -> tuple["Sweep", str]:
         """The sweep after a round that `measured` up to `count` directions, and "step", "stay" or the outcome."""
-        local, dimension = prospect.local, len(descent.here.scores)
-        fall = self.fall + max(prospect.fall - 2 * prospect.doubt, 0)
-        if fall > prospect.goal * dimension / prospect.count or not descent.fresh:
+        local, dimension = optimality.local, len(descent.here.scores)
+        fall = self.fall + max(optimality.fall - 2 * optimality.spurious_fall, 0)
+        if fall > optimality.goal * dimension / optimality.count or not descent.fresh:
             stalled = descent.idle > PATIENCE + 3 * dimension / count
-            return Sweep(self.probed), "stalled" if stalled else "step" if prospect.fall > 0 else "stay"
-        sweep = replace(self, fall=fall, gaps=self.gaps or prospect.count < measured)
-        if local.value <= prospect.goal:
+            return Sweep(self.probed), "stalled" if stalled else "step" if optimality.fall > 0 else "stay"
+        sweep = replace(self, fall=fall, gaps=self.gaps or optimality.count < measured)
+        if local.value <= optimality.goal:
             return sweep, "converged" if local.objective.regularization else "flat"
         if self.quiet < dimension + count:
             return sweep, "stay"
         captured = local.objective.regularization and informed(local) <= most_kept(count) and not sweep.gaps
-        return sweep, "too rough" if prospect.blurred else "converged" if captured else "subspace"
+        return sweep, "too rough" if optimality.too_rough else "converged" if captured else "subspace"

@@ -10,13 +10,13 @@ from enkal.optimizers.linearization.linear_model import Quadratic
 
 _UNCOMMON = 0.02
 _FEW = 20  # among more parameters, some that the data hardly see are to be expected
-_MOST_DOUBT, _MOST_FALL = 0.13, 0.22  # in squared standard errors for each parameter
+_MOST_SPURIOUS, _MOST_FALL = 0.13, 0.22  # in squared standard errors for each parameter
 
 
-class Prospect:
+class Optimality:
     """Sizes here are falls in the objective, so a step of one standard error counts as `noise` squared.
 
-    `fall` is that of the Gauss-Newton step, and `doubt` is how much of it the model's roughness alone would give.
+    `fall` is that of the Gauss-Newton step, and `spurious_fall` is how much of it roughness alone would give.
     The scatter of a `stochastic` model is in the data too, so it joins the noise.
     """
 
@@ -24,13 +24,13 @@ class Prospect:
         self,
         local: Quadratic,
         roughness: float,
-        wobbles: Floats | None,
+        samples: Floats | None,
         tolerance: float,
         pooled: int = 1,
         stochastic: bool = False,
     ) -> None:
-        self.local = local = local if wobbles is None else local.without_attenuation(roughness)
-        self.pooled, self.sampled = pooled, wobbles is not None
+        self.local = local = local if samples is None else local.without_attenuation(roughness)
+        self.pooled, self.sampled = pooled, samples is not None
         self.roughness = roughness
         count, data = local.model.slopes.shape
         self.misfit = float(local.objective.misfit(local.model.residual))
@@ -42,26 +42,26 @@ class Prospect:
         self.noise = max(math.sqrt(max(variance - 3 * roughness**2, min(variance, self._stated**2))), finest)
         self.least_damping = (tolerance * min(self.noise, 1) / local.reach) ** 2
         self.fall = local.fall(local.step(self.least_damping))
-        self.jitter = roughness * (2 * math.sqrt(self.misfit) + roughness * math.sqrt(2 * data))
+        self.objective_sd = roughness * (2 * math.sqrt(self.misfit) + roughness * math.sqrt(2 * data))
         """The standard deviation of the objective from run to run."""
 
         curvatures = local.curvatures + self.least_damping
         shares = np.minimum(local.gains**2 / curvatures, 1)
         shift = roughness**2 * shares.sum()
-        if wobbles is not None:  # roughness that is alike in many outputs moves the fit further
-            along = (wobbles * local.objective.weights) @ local.responses.T
+        if samples is not None:  # roughness that is alike in many outputs moves the fit further
+            along = (samples * local.objective.weights) @ local.responses.T
             seen = float((along**2 @ shares[: along.shape[1]]).mean())
             shift = 2 * seen if seen > 3 * shift else shift
         errors = local.slope_errors
         self._variances = roughness**2 * (self.misfit * errors + local.gains**2)
-        self.doubt = float(shift / local.model.runs + roughness**2 * self.misfit * (errors / curvatures).sum())
+        self.spurious_fall = float(shift / local.model.runs + roughness**2 * self.misfit * (errors / curvatures).sum())
         self.count = count
         self.goal = count * (tolerance * self.noise) ** 2
 
     @property
     def accuracy(self) -> float:
         """How far the minimum may be, in standard errors for each parameter."""
-        return max(math.sqrt(max(self.fall + self.doubt, self.goal) / self.count), self.roughness) / self.noise
+        return max(math.sqrt(max(self.fall + self.spurious_fall, self.goal) / self.count), self.roughness) / self.noise
 
     @property
     def near(self) -> bool:
@@ -69,23 +69,24 @@ class Prospect:
         return self.fall < max(1, self.count / 2) * self.count * self.noise**2
 
     @property
-    def blurred(self) -> bool:
+    def too_rough(self) -> bool:
         """Whether roughness hides the step that is left, and the fit could be far off."""
         return (
-            min(self.doubt, self.local.value) > _MOST_DOUBT * self.count * self.noise**2 and self.fall < 2 * self.doubt
+            min(self.spurious_fall, self.local.value) > _MOST_SPURIOUS * self.count * self.noise**2
+            and self.fall < 2 * self.spurious_fall
         )
 
     @property
-    def looks_needed(self) -> float:
+    def rounds_needed(self) -> float:
         """How many rounds at this point would clear the blur."""
-        return self.pooled * self.doubt / (_MOST_DOUBT * self.count * self.noise**2)
+        return self.pooled * self.spurious_fall / (_MOST_SPURIOUS * self.count * self.noise**2)
 
     @property
     def arrived(self) -> bool:
         """Whether the step that is left is within the tolerance, or is short and could be roughness alone."""
         # A misfit that a bound causes says nothing of the noise, so it must not loosen the test.
         noise = self.noise if self.local.faces is None else min(self.noise, 1)
-        chance = 4 * self.doubt + self.count * self.roughness**2
+        chance = 4 * self.spurious_fall + self.count * self.roughness**2
         return self.fall <= max(self.goal, min(chance, _MOST_FALL * self.count * noise**2))
 
     @property
@@ -113,7 +114,7 @@ class Prospect:
         return bool(((np.abs(model.centre) < 0.05) & (slopes < 0.1)).any())
 
     def figures(self) -> dict[str, float]:
-        distance, doubt = (math.sqrt(max(fall, 0)) / self.noise for fall in (self.fall, self.doubt))
+        distance, doubt = (math.sqrt(max(fall, 0)) / self.noise for fall in (self.fall, self.spurious_fall))
         return {"distance": distance, "doubt": doubt, "roughness": self.roughness}
 
     def denoised(self) -> Quadratic:

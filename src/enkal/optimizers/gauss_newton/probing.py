@@ -9,8 +9,8 @@ from enkal.linalg.backend import Flags, Floats
 from enkal.optimizers.gauss_newton.audit import Audit
 from enkal.optimizers.linearization.directions import signed
 from enkal.optimizers.linearization.linear_model import Quadratic
+from enkal.optimizers.linearization.optimality import Optimality
 from enkal.optimizers.linearization.probes import Stencil, clear_of
-from enkal.optimizers.linearization.prospect import Prospect
 from enkal.problem.region import Faces
 
 _FIRST_LENGTH, _FIRST_LINE, _LONGEST_CHECK = 1e-5, 1e-3, 0.03
@@ -25,11 +25,11 @@ _SAMPLES = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class Probing:
     """What is known of the model's texture, and so how it is probed.
 
     A smooth model gets one probe of `length` in each direction. A rough one is probed `wide`: with a pair of members
-    along each principal axis. `wobbles` are recent samples of the roughness in the residuals. `limits` are the
+    along each principal axis. `samples` are recent samples of the roughness in the residuals. `limits` are the
     longest probes that the model's bends allow along `directions`. `ripple` is a sample of roughness that is too broad
     for short probes to see, so no later sample counts as smaller. `cuts` counts the rounds whose probes proved
     too long although the fit was good.
@@ -37,7 +37,7 @@ class Survey:
 
     wide: bool = False
     length: float = 0.0
-    wobbles: Floats | None = None
+    samples: Floats | None = None
     directions: Floats | None = None
     limits: Floats | None = None
     ripple: Floats | None = None
@@ -47,35 +47,39 @@ class Survey:
         """The root mean square error of one weighted residual in one run."""
         data = len(local.model.residual)
         size = _size(local)
-        if self.wobbles is None:
+        if self.samples is None:
             return self.length**2 * size
         # The residuals hold the roughness too, so it cannot be much larger than they are.
-        squares = local.objective.misfit(self.wobbles[: 5 + 20 // data])
+        squares = local.objective.misfit(self.samples[: 5 + 20 // data])
         most = 4 * local.objective.misfit(local.model.residual) + data
         return max(math.sqrt(min(squares[squares <= 9 * np.median(squares)].mean(), most) / data), 1e-16 * size)
 
-    def sampled(self, prospect: Prospect) -> bool:
+    def sampled(self, optimality: Optimality) -> bool:
         """Whether the roughness and the slopes have been measured often enough to rest a verdict on."""
-        return self.wobbles is None or (len(self.wobbles) > 3 and prospect.pooled > 1) or prospect.doubt < prospect.goal
+        return (
+            self.samples is None
+            or (len(self.samples) > 3 and optimality.pooled > 1)
+            or optimality.spurious_fall < optimality.goal
+        )
 
-    def relaxed(self, local: Quadratic) -> "Survey":
+    def relaxed(self, local: Quadratic) -> "Probing":
         """Narrow again, if the wide probes have found nothing but round-off."""
         round_off = 1e3 * _FINEST**2 * _size(local)
-        if self.wobbles is None or math.sqrt(local.objective.misfit(self.wobbles).max()) > round_off:
+        if self.samples is None or math.sqrt(local.objective.misfit(self.samples).max()) > round_off:
             return self
-        return Survey(length=self.length or _FIRST_LENGTH)
+        return Probing(length=self.length or _FIRST_LENGTH)
 
-    def after_audit(self, audit: Audit) -> "Survey":
+    def after_audit(self, audit: Audit) -> "Probing":
         """Wide enough to see through a ripple, or else shorter if the model's bends have got into the slopes."""
         if audit.ripple is not None:
-            return Survey(wide=True, wobbles=audit.ripple[None], ripple=audit.ripple)
+            return Probing(wide=True, samples=audit.ripple[None], ripple=audit.ripple)
         return replace(self, limits=self.limits / 2) if audit.overstated and self.limits is not None else self
 
     def narrow(
         self,
         axes: Floats,
         count: int,
-        prospect: Prospect | None,
+        optimality: Optimality | None,
         centre: Floats,
         faces: Faces | None,
         rng: np.random.Generator,
@@ -88,29 +92,29 @@ class Survey:
         if faces is not None:
             axes = np.vstack(clear_of(faces, axes * _LONGEST_CHECK))
         shares, probes = np.full(len(axes), _FIRST_LINE), 0 if self.length else 4
-        if prospect is not None and self.length and prospect.near:
-            signal = 2 * math.sqrt(len(prospect.local.model.residual)) * min(prospect.noise, 1)
-            gains = np.sqrt(prospect.local.objective.misfit(prospect.local.model.change(axes)))
+        if optimality is not None and self.length and optimality.near:
+            signal = 2 * math.sqrt(len(optimality.local.model.residual)) * min(optimality.noise, 1)
+            gains = np.sqrt(optimality.local.objective.misfit(optimality.local.model.change(axes)))
             shares, probes = np.clip(signal / np.maximum(gains, 1e-100), 30 * length, _LONGEST_CHECK), 2
         line = shares * rng.uniform(0.5, 1, len(axes)) @ axes / math.sqrt(len(axes))
         lines = np.vstack([(axes * length * rng.uniform(0.8, 1.25, (len(axes), 1)))[:count], line])
         return Stencil.along(lines, np.r_[np.ones(len(lines) - 1, int), probes], faces)
 
     def wide_lines(
-        self, prospect: Prospect | None, axes: Floats, faces: Faces | None, rng: np.random.Generator
+        self, optimality: Optimality | None, axes: Floats, faces: Faces | None, rng: np.random.Generator
     ) -> Stencil:
         """Pairs of probes along the principal axes within `axes`, and a shorter line across them for the roughness."""
-        local = prospect.local if prospect else None
-        lines = self._lengthened(prospect, _principal(local, axes))
+        local = optimality.local if optimality else None
+        lines = self._lengthened(optimality, _principal(local, axes))
         if faces is not None:
             away, free = clear_of(faces, lines)
-            lines = self._lengthened(prospect, np.vstack([away, _principal(local, free)]))
+            lines = self._lengthened(optimality, np.vstack([away, _principal(local, free)]))
         lines = lines * rng.uniform(0.8, 1, (len(lines), 1))
         across = rng.uniform(0.3, 0.6, len(lines)) @ lines / math.sqrt(len(lines))
         stencil = Stencil.along(np.vstack([lines, across]), np.r_[np.full(len(lines), 2), 4], faces)
-        if prospect is None or (faces is not None and (faces.room(np.vstack([lines, -lines])) < 2).any()):
+        if optimality is None or (faces is not None and (faces.room(np.vstack([lines, -lines])) < 2).any()):
             return stencil
-        return replace(stencil, curves=np.array([prospect.local.curve(line) for line in stencil.lines]))
+        return replace(stencil, curves=np.array([optimality.local.curve(line) for line in stencil.lines]))
 
     def _limits(self, axes: Floats) -> Floats:
         if self.directions is None or self.limits is None:
@@ -118,43 +122,43 @@ class Survey:
         shares = (axes @ self.directions.T) ** 2 + 1e-9
         return np.exp(shares @ np.log(self.limits) / shares.sum(axis=1))
 
-    def _lengthened(self, prospect: Prospect | None, axes: Floats) -> Floats:
-        if prospect is None or self.wobbles is None:
+    def _lengthened(self, optimality: Optimality | None, axes: Floats) -> Floats:
+        if optimality is None or self.samples is None:
             return axes * np.minimum(self._limits(axes), 0.05)[:, None]
-        local = prospect.local
+        local = optimality.local
         signal = math.sqrt(len(local.model.residual)) * max(
-            _SIGNAL * prospect.roughness, _LEAST_SIGNAL * min(prospect.noise, 1)
+            _SIGNAL * optimality.roughness, _LEAST_SIGNAL * min(optimality.noise, 1)
         )
         gains = np.sqrt(local.objective.misfit(local.model.change(axes)))
         # Where the prior is only a guess at the scale, each further look at one point may go further afield.
-        longest = local.reach * (2 if local.objective.regularization else 2 ** min(prospect.pooled, 6))
+        longest = local.reach * (2 if local.objective.regularization else 2 ** min(optimality.pooled, 6))
         return axes * np.minimum(np.minimum(self._limits(axes), longest), signal / np.maximum(gains, 1e-100))[:, None]
 
     def after_narrow(
         self, stencil: Stencil, local: Quadratic, moves: Floats, changes: Floats, ok: Flags
-    ) -> tuple["Survey", bool]:
-        """The survey after a narrow stencil, and whether its longer line bore the slopes out."""
-        line, weights, survey = len(stencil.lines) - 1, local.objective.weights, self
+    ) -> tuple["Probing", bool]:
+        """The probing after a narrow stencil, and whether its longer line bore the slopes out."""
+        line, weights, probing = len(stencil.lines) - 1, local.objective.weights, self
         if not self.length:
-            survey = replace(self, length=_FIRST_LENGTH)
-            if wobble := stencil.term(line, 4, changes, ok):
+            probing = replace(self, length=_FIRST_LENGTH)
+            if fourth := stencil.term(line, 4, changes, ok):
                 size = _size(local) * math.sqrt(changes.shape[1])
-                length = math.sqrt(float(np.linalg.norm(wobble[0] * weights)) / wobble[1] / max(size, 1e-100))
-                survey = replace(self, wide=length > _COARSEST, length=max(length, _FINEST))
+                length = math.sqrt(float(np.linalg.norm(fourth[0] * weights)) / fourth[1] / max(size, 1e-100))
+                probing = replace(self, wide=length > _COARSEST, length=max(length, _FINEST))
         seen, move = stencil.term(line, 1, changes, ok), stencil.term(line, 1, moves, ok)
         if not (seen and move and local.model.lengths.all()) or np.linalg.norm(
             move[0] - move[0] @ local.model.basis.T @ local.model.basis
         ) > 1e-3 * np.linalg.norm(move[0]):
-            return survey, False
+            return probing, False
         expected = local.model.change(move[0])
         if np.linalg.norm((seen[0] - expected) * weights) > _AGREEMENT * np.linalg.norm(expected * weights):
-            return replace(survey, wide=True), False
-        return survey, True
+            return replace(probing, wide=True), False
+        return probing, True
 
-    def after_wide(self, stencil: Stencil, local: Quadratic, changes: Floats, ok: Flags) -> tuple["Survey", bool]:
-        """The survey with a new sample of the roughness and new limits from the bends, and whether they were kept."""
-        survey, data = self._sampled(stencil, local, changes, ok), changes.shape[1]
-        floor = survey.roughness(local) * math.sqrt(data)
+    def after_wide(self, stencil: Stencil, local: Quadratic, changes: Floats, ok: Flags) -> tuple["Probing", bool]:
+        """The probing with a new sample of the roughness and new limits from the bends, and whether they were kept."""
+        probing, data = self._sampled(stencil, local, changes, ok), changes.shape[1]
+        floor = probing.roughness(local) * math.sqrt(data)
         lines = stencil.lines[:-1]
         factors = np.full(len(lines), 0.5)  # a probe that failed was perhaps too long
         for line in range(len(lines)):
@@ -168,15 +172,15 @@ class Survey:
         limits = np.maximum(lengths * factors, np.where(factors == 4, self._limits(directions), 0))
         kept = bool(factors.min() >= 0.5)
         cuts = self.cuts + (not kept and local.objective.misfit(local.model.residual) < 2 * data)
-        return replace(survey, directions=directions, limits=np.maximum(limits, _FINEST), cuts=int(cuts)), kept
+        return replace(probing, directions=directions, limits=np.maximum(limits, _FINEST), cuts=int(cuts)), kept
 
-    def _sampled(self, stencil: Stencil, local: Quadratic, changes: Floats, ok: Flags) -> "Survey":
-        wobble, bend = (stencil.term(len(stencil.lines) - 1, order, changes, ok) for order in (4, 2))
-        if not (wobble and bend):
+    def _sampled(self, stencil: Stencil, local: Quadratic, changes: Floats, ok: Flags) -> "Probing":
+        fourth, bend = (stencil.term(len(stencil.lines) - 1, order, changes, ok) for order in (4, 2))
+        if not (fourth and bend):
             return self
-        sample, data = wobble[0] / wobble[1], changes.shape[1]
+        sample, data = fourth[0] / fourth[1], changes.shape[1]
         size = math.sqrt(local.objective.misfit(sample))
-        known = math.inf if self.wobbles is None else self.roughness(local) * math.sqrt(data)
+        known = math.inf if self.samples is None else self.roughness(local) * math.sqrt(data)
         if 30 * size < math.sqrt(local.objective.misfit(bend[0])):  # then it may be the model's own shape
             if size > known and 10 * local.across(sample) < local.across(bend[0]):
                 return self
@@ -190,9 +194,9 @@ class Survey:
         if self.ripple is not None and local.objective.misfit(sample) < local.objective.misfit(self.ripple):
             sample, size = self.ripple, math.sqrt(local.objective.misfit(self.ripple))
         older: Floats | list[Floats] = (
-            [] if self.wobbles is None or 1e-9 * known < size < known / 100 else self.wobbles[: _SAMPLES - 1]
+            [] if self.samples is None or 1e-9 * known < size < known / 100 else self.samples[: _SAMPLES - 1]
         )
-        return replace(self, wobbles=np.vstack([sample, *older]))
+        return replace(self, samples=np.vstack([sample, *older]))
 
 
 def _rounding(changes: Floats, on_line: Floats) -> Floats:
