@@ -1,9 +1,19 @@
 """One run of a model, as a worker sees it. Workers import this, so it imports nothing heavy."""
 
+import os
+import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+SIGNAL_LAG = 1
+"""The seconds within which a scheduler that ends a job is taken to have signalled all of its processes."""
+_PAUSE_SHARE = 0.1
+"""Of a function's own time, so that a quick one is not held up."""
+_INSTANT = 0.01
+"""In seconds. A function that is quicker has waited for no other process."""
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_TASK_ID", "OAR_JOB_ID", "_CONDOR_JOB_AD")
 
 
 @dataclass(slots=True)
@@ -31,6 +41,11 @@ class LostRunError(ModelError):
     """A run was ended from outside, which says nothing about the model."""
 
 
+def is_in_a_job() -> bool:
+    """Whether this process belongs to a job of a cluster's scheduler."""
+    return any(name in os.environ for name in _JOB_VARIABLES)
+
+
 def timed_out(seconds: float) -> str:
     return f"timed out after {seconds:g} s"
 
@@ -48,7 +63,8 @@ def described(failure: Any) -> ModelError:
         return ModelError(f"the model returned {failure}")
     message = str(failure).strip().partition("\n")[0][:300]
     trace = "".join(traceback.format_exception(failure)) if failure.__traceback__ else ""
-    return ModelError(type(failure).__name__ + f": {message}" * bool(message), trace)
+    name = type(failure).__name__
+    return ModelError(f"{name}: {message}" if message else name, trace)
 
 
 @dataclass(frozen=True)
@@ -58,7 +74,12 @@ class Function:
     forward: Any
 
     def __call__(self, job: Job) -> Any:
+        began = time.monotonic()
         try:
-            return self.forward(job.parameters) if job.seed is None else self.forward(job.parameters, job.seed)
+            outcome = self.forward(job.parameters) if job.seed is None else self.forward(job.parameters, job.seed)
         except Exception as error:
-            return described(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+            outcome = described(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        # The model may have waited for a program that a scheduler has just ended. If so, this process is next.
+        if (took := time.monotonic() - began) > _INSTANT and is_in_a_job():
+            time.sleep(min(_PAUSE_SHARE * took, SIGNAL_LAG))
+        return outcome

@@ -1,45 +1,28 @@
 """Run folders that a scheduler's job array works through while no enkal process is alive."""
 
 import itertools
+import re
 import shlex
+import stat
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from enkal.archive import replacing
+from enkal.cli import job_scripts
 from enkal.cli.places import shown
 from enkal.cli.study_file.study import StudyFile
 from enkal.jobs import Job, ModelError
 from enkal.programs.launcher import Launcher
-from enkal.programs.process import LOCK, STATUS, STDERR, STDOUT, is_running
+from enkal.programs.process import is_running
 from enkal.programs.program import Program
 from enkal.running.run import Run
 from enkal.store.store import Folders
 
-_RUN = """#!/bin/sh
-# Makes this folder's run, unless it has been made or is being made.
-cd "$(dirname "$0")" || exit 1
-exec 9>> {lock}
-flock -n 9 2> /dev/null
-[ $? = 1 ] && exit 0
-case $(cat {status} 2> /dev/null) in "" | 129 | 130 | 137 | 143) ;; *) exit 0 ;; esac
-rm -f -- {status} {outputs}
-echo $$ >&9
-{command} < /dev/null > {stdout} 2> {stderr}
-status=$?
-echo $status > {status}
-exit $status
-"""
-_ARRAY = """#!/bin/sh
-# Makes one run. Its number, from 1 to {tasks}, is the first argument or the index in a job array.
-task=${{1:-${{SLURM_ARRAY_TASK_ID:-${{PBS_ARRAY_INDEX:-${{PBS_ARRAYID:-${{LSB_JOBINDEX:-$SGE_TASK_ID}}}}}}}}}}
-case $task in
-{cases}
-*) echo "give the number of a run, from 1 to {tasks}" >&2; exit 2 ;;
-esac
-cd {parent} || exit 1
-[ -f "$folder/enkal-run.sh" ] || exit 0
-exec sh "$folder/enkal-run.sh"
-"""
+_USUAL_LAST_INDEX = 1000
+"""Of an array, under Slurm's default MaxArraySize."""
+_SECONDS_FOR_AN_ANSWER = 10
 
 
 def write(file: StudyFile, run: Run) -> tuple[Path, int]:
@@ -47,39 +30,53 @@ def write(file: StudyFile, run: Run) -> tuple[Path, int]:
     launcher, folders = _launcher(file), []
     for _, job, folder in _jobs(file, run):
         folders.append(folder)
-        script = folder / "enkal-run.sh"
-        if (
-            is_running(folder)
-            or launcher.has_finished(job, folder)
-            or (launcher.is_prepared(job, folder) and script.exists())
-        ):
-            continue
-        command, inputs = launcher.prepare(job, folder), launcher.program.inputs(job)[1]
-        outputs = shlex.join(sorted({output.file for output in launcher.program.outputs.values()} - inputs.keys()))
-        text = _RUN.format(
-            command=shlex.join(command), outputs=outputs, lock=LOCK, status=STATUS, stdout=STDOUT, stderr=STDERR
-        )
-        script.write_text(text, "utf-8", "surrogateescape")
-    cases = "\n".join(f"{task}) folder={folder.name} ;;" for task, folder in enumerate(folders, 1))
-    text = _ARRAY.format(tasks=len(folders), cases=cases, parent=shlex.quote(str(folders[0].parent)))
+        if not (is_running(folder) or launcher.has_finished(job, folder)):
+            _make_ready(launcher, job, folder, file.places.file.parent)
     # A script is never changed, since jobs that are still in the queue may count on its numbers.
-    paths = (file.places.store / f"round-{len(run.history) + 1}{f'-{n}' * (n > 1)}.sh" for n in itertools.count(1))
-    content = text.encode(errors="surrogateescape")
-    path = next(path for path in paths if not path.exists() or path.read_bytes() == content)
+    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+        path = file.places.store / f"round-{len(run.history) + 1}{suffix}.sh"
+        content = job_scripts.array_script(path, folders).encode(errors="surrogateescape")
+        if not path.exists() or path.read_bytes() == content:
+            break
     with replacing(path) as stream:
         stream.write(content)
-    path.chmod(path.stat().st_mode | 0o100)
+    path.chmod(path.stat().st_mode | stat.S_IXUSR)
     return path, len(folders)
 
 
+def _make_ready(launcher: Launcher, job: Job, folder: Path, study: Path) -> None:
+    command = launcher.program.inputs(job)[0]
+    if launcher.is_prepared(job, folder) and job_scripts.has_script(folder, study, command):
+        return
+    launcher.prepare(job, folder)
+    job_scripts.make_links_relative(folder, study)
+    text = job_scripts.run_script(folder, study, command)
+    (folder / job_scripts.RUN_SCRIPT).write_text(text, "utf-8", "surrogateescape")
+
+
 def instructions(script: Path, tasks: int, tell: str) -> str:
-    name = shlex.quote(shown(script))
-    return (
-        f"Their folders are ready. Submit the script as a job array, or run it here:\n"
-        f"  sbatch --array=1-{tasks} {name}\n"
-        f"  seq {tasks} | xargs -n 1 -P 4 sh {name}\n"
-        f"When some or all have finished:\n  {tell}"
+    name, most = shlex.quote(shown(script)), _last_index()
+    arrays = [f"sbatch --array=1-{min(tasks, most)} {name}"]
+    arrays += [f"sbatch --array=1-{min(tasks - before, most)} {name} +{before}" for before in range(most, tasks, most)]
+    return "\n".join(
+        [
+            "Their folders are ready. Submit the script as a job array:",
+            *(f"  {array}" for array in arrays),
+            "Or run it here:",
+            f"  seq {tasks} | xargs -n 1 -P 4 sh {name}",
+            "When some or all have finished:",
+            f"  {tell}",
+        ]
     )
+
+
+def _last_index() -> int:
+    """The highest that this machine's Slurm allows in an array."""
+    with suppress(OSError, subprocess.SubprocessError):
+        settings = subprocess.run(["scontrol", "show", "config"], capture_output=True, timeout=_SECONDS_FOR_AN_ANSWER)
+        if (size := re.search(rb"^MaxArraySize\s*=\s*(\d+)", settings.stdout, re.MULTILINE)) and int(size[1]) > 1:
+            return int(size[1]) - 1
+    return _USUAL_LAST_INDEX
 
 
 def harvest(file: StudyFile, run: Run) -> None:

@@ -10,14 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from enkal.jobs import LostRunError, timed_out
+from enkal.jobs import SIGNAL_LAG, LostRunError, is_in_a_job, timed_out
+from enkal.programs.watcher import STATUS as STATUS
+from enkal.programs.watcher import watcher
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
-STATUS, LOCK = ".enkal-status", ".enkal-lock"
+LOCK = ".enkal-lock"
 
-# A fixed script that waits for the program and notes its exit status. The command reaches it as arguments, which
-# "$@" passes on untouched, so no word of it is ever read as shell syntax.
-_WATCHER = ("/bin/sh", "-c", f'"$@"; echo $? > {STATUS}', "enkal") if sys.platform != "win32" else ()
 _FROM_OUTSIDE = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")
 _POLL = 0.05
 
@@ -34,20 +33,21 @@ class Processes:
 
     def run(self, command: Sequence[str], folder: Path, timeout: float | None, environment: Mapping[str, str]) -> None:
         """Returns once the command has ended and the folder has a status."""
+        watching = watcher()
         with ExitStack() as stack, self._guard:
             if self._stopped.is_set():
                 raise LostRunError("the study was stopped")
             stdout, stderr = (stack.enter_context((folder / name).open("wb")) for name in (STDOUT, STDERR))
             lock = stack.enter_context(_lock(folder))
             process = subprocess.Popen(
-                [*_WATCHER, *command],
+                [*watching, *command],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
                 env=os.environ | environment if environment else None,
                 start_new_session=True,
-                pass_fds=[lock] if lock and _WATCHER else [],
+                pass_fds=[lock] if lock and watching else [],
             )
             self._running.add(process.pid)
             with suppress(OSError):  # through the lock's own descriptor, as a Windows share refuses any other
@@ -66,10 +66,12 @@ class Processes:
             timer.cancel()
             if timer.ident:
                 timer.join()
-        if not _WATCHER and not self._stopped.is_set() and not status_of(folder):
+        if not watching and not self._stopped.is_set() and not status_of(folder):
             (folder / STATUS).write_text(str(process.returncode))
         if not status_of(folder):
             if process.returncode < 0 or self._stopped.is_set():
+                if is_in_a_job():  # if the job is ending, this process is next, and the loss is not the run's
+                    self._stopped.wait(SIGNAL_LAG)
                 raise LostRunError("the program was ended from outside")
             raise OSError(f"cannot write {folder / STATUS}. Is the disk full?")
 
@@ -91,6 +93,10 @@ class Processes:
 def status_of(folder: Path) -> str:
     """The exit status or "timed out ...". It is empty until the program has ended."""
     try:
+        # NFS remembers for up to a minute that a file was missing. Opening a folder makes it ask the server again.
+        for holder in (folder.parent, folder):
+            with suppress(PermissionError):
+                os.scandir(holder).close()
         return (folder / STATUS).read_text().strip()
     except FileNotFoundError:
         return ""
@@ -132,7 +138,8 @@ def end_tree(pid: int, *, children_only: bool = False) -> None:
 
     with suppress(psutil.Error):
         root = psutil.Process(pid)
-        for process in [root] * (not children_only) + root.children(recursive=True):
+        children = root.children(recursive=True)
+        for process in children if children_only else [root, *children]:
             with suppress(psutil.Error):
                 process.kill()
     if sys.platform != "win32" and not children_only:
