@@ -94,10 +94,10 @@ def _without(result: Result, forecasts: set[str]) -> Result:
     )
     predictions, fitted = (
         {name: array for name, array in (arrays or {}).items() if name not in forecasts}
-        for arrays in (result.predictions, result.backdrop.fitted)
+        for arrays in (result.predictions, result.context.fitted)
     )
-    verdict, backdrop = replace(result.verdict, reasons=tuple(reasons)), replace(result.backdrop, fitted=fitted)
-    return replace(result, predictions=predictions, verdict=verdict, backdrop=backdrop) if forecasts else result
+    verdict, context = replace(result.verdict, reasons=tuple(reasons)), replace(result.context, fitted=fitted)
+    return replace(result, predictions=predictions, verdict=verdict, context=context) if forecasts else result
 
 
 def _write_fit(path: Path, study: StudyFile, result: Result) -> None:
@@ -117,7 +117,7 @@ def _write_fit(path: Path, study: StudyFile, result: Result) -> None:
 
 
 def _best_fit(result: Result, forecasts: Mapping[str, Floats], labels: Mapping[str, str]) -> dict[str, list[float]]:
-    values = result.estimate | {name: result.backdrop.fitted[name] for name in forecasts}
+    values = result.estimate | {name: result.context.fitted[name] for name in forecasts}
     errors = {name: [(result.standard_errors or {}).get(name, value * np.nan)] for name, value in values.items()}
     best = {name: [value] for name, value in values.items()}
     return dict(zip(names_of(best, labels), np.vstack([columns(best)[1], columns(errors)[1]]).T.tolist(), strict=True))

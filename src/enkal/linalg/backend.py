@@ -1,5 +1,6 @@
 """The little that the Array API leaves out: random draws, triangular solves and copies to the host."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from importlib import import_module
@@ -55,14 +56,28 @@ def precision(array: Array) -> Any:
 
 
 def host_floats(name: str, value: object, *, keep_float32: bool = False) -> Floats:
-    """A user's numbers as a NumPy array, with masked entries as NaN. It may share memory with `value`."""
+    """A user's real numbers as a NumPy array, with masked or missing ones as NaN. It may share memory with `value`."""
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value
+    array = host_numbers(name, value, keep_float32=keep_float32)
+    if array.dtype.kind == "c":
+        raise InputError(f"{name} must be real numbers, but it is complex")
+    return array
+
+
+def host_numbers(name: str, value: object, *, keep_float32: bool = False) -> Any:
+    """The same for numbers that may be complex."""
     if type(value) is np.ndarray and value.dtype == np.float64:
         return value
     try:
         array = np.asanyarray(to_host(value))
-        if value is None or array.dtype.kind not in "biufO":
+        if value is None or array.dtype.kind not in "biufcO":
             raise TypeError(f"found {'None' if value is None else array.dtype}")
-        dtype = np.float32 if keep_float32 and precision(array) == np.float32 else np.float64
+        if array.dtype.kind == "O" and (pandas := sys.modules.get("pandas")):
+            array = np.ma.masked_where(pandas.isna(array), array).filled(np.nan)  # its NA is no number
+        dtype: Any = np.float32 if keep_float32 and precision(array) == np.float32 else np.float64
+        if array.dtype.kind == "c":
+            dtype = np.complex128
         return np.asarray(np.ma.filled(array.astype(dtype, copy=False), np.nan))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be real numbers in a regular array ({error})") from None

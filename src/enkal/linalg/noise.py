@@ -134,7 +134,7 @@ def _low_rank(name: str, value: LowRank, observed: Flags, model: Array) -> Covar
 
 
 def _blocks(name: str, value: BlockDiagonal, observed: Flags, model: Array) -> Covariance:
-    sizes = _block_sizes(name, value)
+    sizes = block_sizes(name, value)
     if sum(sizes) != observed.size:
         raise InputError(f"the blocks of {name} cover {sum(sizes)} data, but there are {observed.size}")
     masks = np.split(observed.ravel(), np.cumsum(sizes)[:-1])
@@ -146,10 +146,10 @@ def _blocks(name: str, value: BlockDiagonal, observed: Flags, model: Array) -> C
     )
 
 
-def _block_sizes(name: str, value: BlockDiagonal) -> list[int]:
+def block_sizes(name: str, value: BlockDiagonal) -> list[int]:
     def size(block: Any) -> int:
         if isinstance(block, BlockDiagonal):
-            return sum(_block_sizes(name, block))
+            return sum(block_sizes(name, block))
         return len(np.atleast_1d(host_floats(f"a block of {name}", getattr(block, "factor", block))))
 
     if not hasattr(value.blocks, "__len__"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
+from enkal.problem.labels import Axes, Axis, Labelled, is_complex
 
 Values: TypeAlias = Any
 """One array or a dict of named arrays, in the user's units."""
@@ -36,8 +37,12 @@ def entry_name(argument: str, key: str) -> str:
     return f"{argument}[{key!r}]" if key else argument
 
 
-def element_name(name: str, shape: tuple[int, ...], index: int) -> str:
-    return f"{name}[{', '.join(map(str, np.unravel_index(index, shape)))}]" if shape else name
+def element_name(name: str, shape: tuple[int, ...], index: int, axes: Axes = ()) -> str:
+    """Such as "k[2, 0]" or, with labels, "head[well=A, date=2020-03-01]"."""
+    if not shape:
+        return name
+    places = zip(axes or [Axis()] * len(shape), np.unravel_index(index, shape), strict=True)
+    return f"{name}[{', '.join(axis.text(int(place)) for axis, place in places)}]"
 
 
 def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
@@ -53,10 +58,28 @@ def member(batch: Values, index: Any) -> Values:
     return batch[index].copy()
 
 
-class Layout:
-    """Named shapes, laid end to end. `lone_name` is what a lone array is called in reports."""
+def as_complex(parts: Floats) -> Any:
+    """From a last axis of the real and the imaginary part."""
+    return np.ascontiguousarray(parts, float).view(complex)[..., 0]
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], lone_name: str) -> None:
+
+class Layout:
+    """Named shapes, laid end to end. `lone_name` is what a lone array is called in reports.
+
+    `axes` holds the labels of the entries that have any. A complex entry has a last axis of its two parts, in its
+    shape and in its axes. `table` says that the entries are the columns of one data frame.
+    """
+
+    def __init__(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        lone_name: str,
+        axes: Mapping[str, Axes] | None = None,
+        *,
+        table: bool = False,
+    ) -> None:
+        self.axes = {key: (axes or {}).get(key, ()) for key in shapes}
+        self.table = table
         self.shapes = {key: tuple(shape) for key, shape in shapes.items()}
         self._lone_name = lone_name
         edges = list(accumulate(map(math.prod, self.shapes.values()), initial=0))
@@ -68,6 +91,16 @@ class Layout:
         lead = flat.shape[:-1]
         return as_given({key: flat[..., at].reshape(lead + self.shapes[key]) for key, at in self.slices.items()})
 
+    def as_stated(self, flat: Floats) -> Values:
+        """`split`, with complex entries as complex numbers."""
+        named = by_name("", self.split(flat))
+        return as_given(named | {key: as_complex(named[key]) for key in named if is_complex(self.axes[key])})
+
+    def labelled(self, flat: Floats) -> Values:
+        """`split` of one vector, with the labels, as data for another problem."""
+        named = by_name("", self.split(flat))
+        return as_given({key: Labelled(array, self.axes[key]) for key, array in named.items()})
+
     def label(self, index: int) -> str:
         key = next(key for key, at in self.slices.items() if index < at.stop)
-        return element_name(key or self._lone_name, self.shapes[key], index - self.slices[key].start)
+        return element_name(key or self._lone_name, self.shapes[key], index - self.slices[key].start, self.axes[key])

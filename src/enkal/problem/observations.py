@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 
 from enkal.errors import InputError
-from enkal.linalg.backend import Floats, host_floats
+from enkal.linalg.backend import Floats
 from enkal.linalg.covariance import Covariance, joined
 from enkal.linalg.noise import given_noise, noise_covariance, observed_mask
+from enkal.problem.labelled_data import aligned_noise, read_data, read_like
 from enkal.problem.layout import UNNAMED, Layout, by_name, entry_name
 from enkal.problem.likelihoods.unknown_sd import UnknownSd
 from enkal.problem.priors.distributions import is_distribution
 
 
 class Observations:
-    """The data as one flat vector, which a row of outputs starts with. Forecasts follow it there."""
+    """The data as one flat vector, which a row of outputs starts with. Forecasts follow it there.
 
-    def __init__(self, data: Any, noise_sd: Any, noise_cov: Any) -> None:
-        arrays = {key: host_floats(entry_name("data", key), value) for key, value in by_name("data", data).items()}
-        self.layout = Layout({key: array.shape for key, array in arrays.items()}, "output")
-        self.flat = np.concatenate([array.ravel() for array in arrays.values()])
+    Data that replace those laid out as `like` keep their order and their labels, if they have the same places.
+    """
+
+    def __init__(self, data: Any, noise_sd: Any, noise_cov: Any, like: Layout | None = None) -> None:
+        self.layout, self.flat = read_data(data) if like is None else read_like(data, like)
         self._mask = observed_mask(self.flat)
         self.positions = np.flatnonzero(self._mask)
         """Where in a row of outputs the observed values lie."""
@@ -29,7 +31,8 @@ class Observations:
         self._columns = slice(self.size) if self._mask.all() else self.positions
         self.stated_noise = given_noise(noise_sd, noise_cov)
         self.unknown_sds: list[UnknownSd] = []
-        self.noise = self._covariance(*self.stated_noise)
+        self._aligned_noise = aligned_noise(*self.stated_noise, self.layout)
+        self.noise = self._covariance(self.stated_noise[0], self._aligned_noise)
         """With each unknown sd at its prior's median."""
 
     def _covariance(self, name: str, noise: Any) -> Covariance:
@@ -71,7 +74,7 @@ class Observations:
         return self.layout.label(self.positions[index])
 
     def identity(self) -> dict[str, Any]:
-        name, noise = self.stated_noise
+        name, noise = self.stated_noise[0], self._aligned_noise
         priors = (unknown.entry.identity() for unknown in self.unknown_sds)
         stated = {key: noise[key] for key in self.layout.shapes} if isinstance(noise, Mapping) else {UNNAMED: noise}
         plain = {key: next(priors) if is_distribution(value) else value for key, value in stated.items()}

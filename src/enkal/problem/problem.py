@@ -25,7 +25,8 @@ class Problem:
             are not in `data` are forecasts, which are reported but not fitted. An exception, or a value that is not
             finite where there are data, is a failed run. None if you will use `Run.ask` and `Run.tell`.
         prior: A continuous SciPy distribution, a random field or `Draws`, or a dict of them.
-        data: An array or a dict of arrays. NaN means not observed.
+        data: An array or a dict of arrays, real or complex. NaN means not observed. A DataFrame counts as a dict of
+            its columns. The labels of pandas and xarray objects are matched with those of the noise and the outputs.
         noise_sd: The noise's standard deviation: a number, an array, or a dict of those with the keys of `data`.
             A distribution in place of a number is the prior of an unknown level, reported as "noise_sd" or "<key>_sd".
         noise_cov: In place of `noise_sd`: variances, a covariance matrix, `BlockDiagonal`, `LowRank`, or a dict.
@@ -82,8 +83,8 @@ class Problem:
     def with_data(self, data: Any) -> "Problem":
         """The same model, prior and noise, with other data."""
         name, noise = self.observations.stated_noise
-        problem = copy.copy(self)
-        problem.observations = Observations(data, **{"noise_sd": None, "noise_cov": None, name: noise})
+        problem, stated = copy.copy(self), {"noise_sd": None, "noise_cov": None, name: noise}
+        problem.observations = Observations(data, **stated, like=self.observations.layout)
         return problem
 
     def slopes(self, scores: Floats) -> Floats:

@@ -9,8 +9,8 @@ from enkal.core.failures import Failure
 from enkal.core.method import Answer, Method, Study
 from enkal.problem.layout import Layout, Values, as_given, by_name, member
 from enkal.problem.priors.prior import Prior
-from enkal.results.backdrop import backdrop_of
 from enkal.results.checks import Misfit, with_failures
+from enkal.results.context import context_of
 from enkal.results.prior_checks import with_conflict, with_range, with_truncation
 from enkal.results.result import Result
 
@@ -52,9 +52,9 @@ def build_result(
         standard_errors=_standard_errors(prior, answer),
         regularization=answer.regularization,
         ensemble=ensemble,
-        predictions=outputs.split(answer.outputs.copy()),
+        predictions=Layout(outputs.shapes, "output", observations.layout.axes).as_stated(answer.outputs.copy()),
         emulated=answer.emulated,
-        data=observations.layout.split(observations.flat.copy()),
+        data=observations.layout.as_stated(observations.flat.copy()),
         fit=misfit.fit,
         diagnostics={name: float(value) for name, value in answer.diagnostics.items()},
         verdict=verdict,
@@ -65,7 +65,7 @@ def build_result(
         goal=method.goal,
         method=repr(method),
         seed=seed,
-        backdrop=backdrop_of(study.problem, answer, outputs),
+        context=context_of(study.problem, answer, outputs),
     )
 
 

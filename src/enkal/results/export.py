@@ -1,38 +1,46 @@
 """A result for other libraries: xarray and ArviZ, NetCDF, and pandas."""
 
 import tempfile
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from enkal import archive
 from enkal.errors import InputError, optional
-from enkal.linalg.backend import Floats
+from enkal.problem.labels import Axes, flattened
 from enkal.results import contents
 from enkal.results.contents import named
-
-if TYPE_CHECKING:
-    from enkal.results.result import Result
+from enkal.results.data import ResultData
 
 
-def dataframe(result: "Result") -> Any:
+class Dimension(NamedTuple):
+    """An axis for xarray, with the coordinates along it by name."""
+
+    name: str
+    coordinates: dict[str, Any]
+
+
+def dataframe(result: ResultData) -> Any:
     pandas = optional("pandas", "export")
     parts = [contents.columns(arrays) for arrays in (contents.parameters(result), contents.forecasts(result)) if arrays]
     names = [name for part, _ in parts for name in part]
     return pandas.DataFrame(np.hstack([table for _, table in parts]), columns=names).rename_axis("draw")
 
 
-def datatree(result: "Result") -> Any:
+def datatree(result: ResultData) -> Any:
     xarray = optional("xarray", "export")
     data, outputs = named(result.data, "output"), contents.outputs(result)
+    grids = _grid_dimensions(result)
+    labels = _labelled_dimensions({name: contents.axes(result, name) for name in data}, outputs)
     if result.samples is None:
         groups = {
-            "estimate": _dataset({name: row[0] for name, row in contents.parameters(result).items()}, result),
-            "predictions": _dataset(contents.fitted(result)),
+            "estimate": _dataset({name: row[0] for name, row in contents.parameters(result).items()}, grids),
+            "predictions": _dataset(contents.fitted(result), labels),
         }
         if result.standard_errors is not None:
-            groups["standard_errors"] = _dataset(named(result.standard_errors, "parameter"), result)
+            groups["standard_errors"] = _dataset(named(result.standard_errors, "parameter"), grids)
     else:
         rng = np.random.default_rng(result.seed)
         noisy = {
@@ -40,15 +48,15 @@ def datatree(result: "Result") -> Any:
             for name in data
         }
         groups = {
-            "posterior": _dataset(contents.parameters(result), result, drawn=True),
-            "posterior_predictive": _dataset(noisy, drawn=True),
-            "predictions": _dataset(outputs, drawn=True),
+            "posterior": _dataset(contents.parameters(result), grids, drawn=True),
+            "posterior_predictive": _dataset(noisy, labels, drawn=True),
+            "predictions": _dataset(outputs, labels, drawn=True),
         }
-        if result.backdrop.independent:
-            groups["log_likelihood"] = _dataset({name: _log_likelihood(result, name) for name in data}, drawn=True)
-    if result.backdrop.prior:
-        groups["prior"] = _dataset(named(result.backdrop.prior, "parameter"), result, drawn=True)
-    tree = xarray.DataTree.from_dict(groups | {"observed_data": _dataset(data)})
+        if result.context.independent:
+            groups["log_likelihood"] = _log_likelihoods(result, labels)
+    if result.context.prior:
+        groups["prior"] = _dataset(named(result.context.prior, "parameter"), grids, drawn=True)
+    tree = xarray.DataTree.from_dict(groups | {"observed_data": _dataset(data, labels)})
     tree.attrs = {
         "inference_library": "enkal",
         "goal": result.goal,
@@ -63,14 +71,24 @@ def datatree(result: "Result") -> Any:
     return tree
 
 
-def _log_likelihood(result: "Result", name: str) -> Floats:
-    """Of each datum at each draw. It is 0 where there is none, so that sums and comparisons leave those out."""
-    data, sd = named(result.data, "output")[name], contents.noise_sd(result, name)
-    terms = -0.5 * ((contents.outputs(result)[name] - data) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
-    return np.where(np.isnan(data), 0, terms)
+def _log_likelihoods(result: ResultData, dimensions: dict[str, list[Dimension]]) -> Any:
+    """Of each datum at each draw. ArviZ counts every entry as a datum, so data with gaps are listed without them."""
+    arrays, outputs, dimensions = {}, contents.outputs(result), dimensions.copy()
+    for name, data in named(result.data, "output").items():
+        sd, observed = contents.noise_sd(result, name), ~np.isnan(data)
+        terms = -0.5 * ((outputs[name] - data) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
+        if observed.all():
+            arrays[name] = terms
+        elif observed.any():
+            places = np.flatnonzero(observed)
+            keys = flattened(axes, data.shape)[places].keys if (axes := contents.axes(result, name)) else {}
+            labels = {f"{name}_observed_{key or 'label'}".replace("/", " per "): each for key, each in keys.items()}
+            arrays[name] = terms[:, observed]
+            dimensions[name] = [Dimension(f"{name}_observed", {f"{name}_observed": places} | labels)]
+    return _dataset(arrays, dimensions, drawn=True)
 
 
-def write_netcdf(result: "Result", path: archive.PathLike) -> None:
+def write_netcdf(result: ResultData, path: archive.PathLike) -> None:
     for module in ("h5py", "h5netcdf"):
         optional(module, "export")
     with archive.replacing(path) as file, tempfile.TemporaryDirectory() as folder:
@@ -79,21 +97,53 @@ def write_netcdf(result: "Result", path: archive.PathLike) -> None:
         file.write(written.read_bytes())
 
 
-def _dataset(arrays: dict[str, Any], owner: "Result | None" = None, *, drawn: bool = False) -> Any:
-    """Arrays with ArviZ's names for their dimensions. Parameters of `owner` that lie on a grid get its coordinates."""
-    positions = {key or "parameter": where for key, where in owner.backdrop.positions.items()} if owner else {}
+def _dataset(arrays: dict[str, Any], dimensions: Mapping[str, list[Dimension]], *, drawn: bool = False) -> Any:
+    """Arrays with their `dimensions`. Those that have none get ArviZ's names for them."""
     variables = {}
     coordinates: dict[str, Any] = {}
     for name, array in arrays.items():
         values = np.array(array[None] if drawn else array)
-        lead = ["chain", "draw"] * drawn
-        dimensions = lead + [f"{name}_dim_{axis}" for axis in range(values.ndim - len(lead))]
-        coordinates |= dict(zip(dimensions, map(np.arange, values.shape), strict=True))
-        if isinstance(axes := positions.get(name), list):
-            coordinates |= dict(zip(dimensions[len(lead) :], axes, strict=True))
-        variables[name] = dimensions, values
+        lead = [Dimension("chain", {}), Dimension("draw", {})] if drawn else []
+        own = dimensions.get(name) or [Dimension(f"{name}_dim_{at}", {}) for at in range(values.ndim - len(lead))]
+        for dimension, side in zip(lead + own, values.shape, strict=True):
+            coordinates[dimension.name] = np.arange(side)
+            coordinates |= {key: (dimension.name, labels) for key, labels in dimension.coordinates.items()}
+        variables[name] = [dimension.name for dimension in lead + own], values
     for name in variables:
         if name in coordinates or "/" in name:
             cause = "it holds a slash" if "/" in name else "a dimension has that name"
             raise InputError(f"xarray cannot hold a variable called {name!r}: {cause}. Rename it, or use to_dataframe")
     return optional("xarray", "export").Dataset(variables, coordinates)
+
+
+def _grid_dimensions(result: ResultData) -> dict[str, list[Dimension]]:
+    grids = {key or "parameter": axes for key, axes in result.context.positions.items() if isinstance(axes, list)}
+    return {
+        name: [Dimension(f"{name}_dim_{at}", {f"{name}_dim_{at}": axis}) for at, axis in enumerate(axes)]
+        for name, axes in grids.items()
+    }
+
+
+def _labelled_dimensions(axes: Mapping[str, Axes], variables: Collection[str]) -> dict[str, list[Dimension]]:
+    """Outputs share a dimension if they have the same labels. A name that is in use gets the output's before it."""
+    used = {"chain", "draw", *variables}
+
+    def unused(name: str, output: str) -> str:
+        name = name.replace("/", " per ")
+        while name in used:
+            name = f"{output}_{name}"
+        used.add(name)
+        return name
+
+    shared: dict[Any, Dimension] = {}
+    dimensions: dict[str, list[Dimension]] = {}
+    for output, each in axes.items():
+        for at, axis in enumerate(each):
+            labels = tuple((key, values.tobytes()) for key, values in axis.keys.items())
+            identity = (axis.name, labels) if labels and (axis.name or len(each) == 1) else (output, at)
+            if identity not in shared:
+                name = unused(axis.name or f"{output}_dim_{at}", output)
+                keys = {name if len(axis.keys) == 1 else unused(key, output): axis.keys[key] for key in axis.keys}
+                shared[identity] = Dimension(name, keys)
+            dimensions.setdefault(output, []).append(shared[identity])
+    return dimensions

@@ -1,27 +1,23 @@
-"""The outcome of a study, as plain data."""
+"""The outcome of a study, with the ways to show, export and save it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from enkal import archive
 from enkal.core.failures import Failure
-from enkal.core.method import Goal
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
-from enkal.problem.layout import Values, as_given, by_name
-from enkal.results import contents, export
-from enkal.results.backdrop import Backdrop
+from enkal.results import export
 from enkal.results.checks import Fit
+from enkal.results.context import ProblemContext
+from enkal.results.data import ResultData
 from enkal.results.display import as_html, as_text
 from enkal.results.plots import canvas, fields, fit, marginals, overview, pairs
 from enkal.results.summary import blocks
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Result:
+class Result(ResultData):
     """What `sample` and `optimize` return.
 
     Attributes:
@@ -48,54 +44,12 @@ class Result:
         goal: "posterior" or "best fit".
         method: The method and its settings, as text.
         seed: Repeats the study. It was drawn if none was given.
-        backdrop: What plots and exports need from the problem, such as draws of the prior.
+        context: What plots and exports need from the problem, such as draws of the prior and the data's labels.
 
     Each `plot_` method returns its Matplotlib Axes, or an array of them, and draws on yours if you give them as `ax`.
     """
 
-    estimate: Values
-    standard_errors: Values
-    regularization: float | None
-    ensemble: Values
-    noise_sd: dict[str, Values]
-    field_settings: dict[str, Values]
-    predictions: Values
-    emulated: bool
-    data: Values
-    fit: Fit
-    diagnostics: dict[str, float]
-    verdict: Verdict
-    runs: int
-    rounds: int
-    history: list[dict[str, Any]]
-    failures: list[Failure]
-    goal: Goal
-    method: str
-    seed: int
-    backdrop: Backdrop
-
     _kind: ClassVar[str] = "result"
-
-    @property
-    def samples(self) -> Values:
-        """Equally weighted posterior draws. None for a best fit, whose ensemble is not a posterior."""
-        return self.ensemble if self.goal == "posterior" else None
-
-    @property
-    def sd(self) -> Values:
-        """The posterior's standard deviations, shaped like `samples`' members. None for a best fit."""
-        if self.samples is None:
-            return None
-        draws = by_name("samples", self.samples)
-        return as_given({key: contents.sd(array) for key, array in draws.items()})
-
-    @property
-    def inputs(self) -> Values:
-        """The draws, or one row at the best fit, as the model takes them: without noise levels or fields' settings."""
-        named = by_name("result", self.estimate if self.samples is None else self.samples)
-        rows = slice(None) if self.goal == "posterior" else None
-        others = self.noise_sd | self.field_settings
-        return as_given({key: np.asarray(array)[rows] for key, array in named.items() if key not in others})
 
     def summary(self) -> str:
         """The estimate with its spread, the fit to the data, the cost and the verdict."""
@@ -129,6 +83,7 @@ class Result:
         """Outputs against the data, and forecasts, with intervals that hold the share `level` of the draws.
 
         `x` says where the values lie: a dict of arrays by name, or one array for `names` or else for the data.
+        By default they lie at the data's labels.
         `color` and `label` tell apart several plots on one `ax`.
         """
         return canvas.drawn(fit.prediction_panels(self, names, x, fit.Style(level, color, label)), ax)
@@ -166,13 +121,14 @@ class Result:
     def save(self, path: archive.PathLike) -> None:
         """Writes one file of plain data, which `ek.load` reads."""
         parts = {"fit": asdict(self.fit), "verdict": asdict(self.verdict), "failures": list(map(vars, self.failures))}
-        archive.write(path, self._kind, vars(self) | parts | {"backdrop": vars(self.backdrop)})
+        archive.write(path, self._kind, vars(self) | parts | {"context": self.context.saved()})
 
     @classmethod
     def load(cls, path: archive.PathLike) -> Self:
         saved = archive.read(path, cls._kind)
         try:
-            saved["fit"], saved["backdrop"] = Fit(**saved["fit"]), Backdrop(**saved["backdrop"])
+            context = saved["context"] if "context" in saved else saved.pop("backdrop")  # its name in enkal 0.1
+            saved["fit"], saved["context"] = Fit(**saved["fit"]), ProblemContext.restored(context)
             saved["verdict"] = Verdict.restored(saved["verdict"])
             saved["failures"] = [Failure(**failure) for failure in saved["failures"]]
             return cls(**saved)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,15 +10,13 @@ from enkal.linalg.backend import Floats
 from enkal.problem.layout import element_name
 from enkal.results import contents
 from enkal.results.contents import named
+from enkal.results.data import ResultData
 from enkal.results.display import Block, Table
-
-if TYPE_CHECKING:
-    from enkal.results.result import Result
 
 _ALL_ROWS = 12
 
 
-def blocks(result: "Result") -> list[Block]:
+def blocks(result: ResultData) -> list[Block]:
     parameters = contents.parameters(result)
     cost = f"{counted(result.runs, 'run')} in {counted(result.rounds, 'round')}"
     if result.failures:
@@ -39,16 +36,27 @@ def blocks(result: "Result") -> list[Block]:
     errors = ", ".join(f"{value:.4g}" + f" ({key})" * bool(key) for key, value in result.fit.rmse.items())
     fit = f"chi-square {result.fit.chi_square:.4g} for {result.fit.data:,} data; RMSE {errors}"
     lines += ["", f"Fit{' (emulated)' * result.emulated}: {fit}"]
+    if result.context.axes:
+        lines.append(_largest_residual(result))
     if result.diagnostics:
         lines.append("Diagnostics: " + ", ".join(f"{name} {value:.5g}" for name, value in result.diagnostics.items()))
     return [*lines, result.verdict]
+
+
+def _largest_residual(result: ResultData) -> str:
+    residuals = {name: contents.residuals(result, name) for name in named(result.data, "output")}
+    sizes = {name: np.nan_to_num(np.abs(each), nan=-1) for name, each in residuals.items() if each.size}
+    name = max(sizes, key=lambda name: sizes[name].max())
+    at = int(sizes[name].argmax())
+    datum = element_name(name, sizes[name].shape, at, contents.axes(result, name))
+    return f"Largest residual: {residuals[name].flat[at]:+.2g} noise sds, at {datum}"
 
 
 def _draws(title: str, arrays: dict[str, Floats]) -> Table:
     return _table([title, "mean", "sd", "5%", "50%", "95%"], arrays, _draw_cells)
 
 
-def _best_fit(result: "Result") -> Table:
+def _best_fit(result: ResultData) -> Table:
     best = named(result.inputs, "parameter")
     if result.standard_errors is None:
         return _table(["", "estimate"], best, _best_cells)

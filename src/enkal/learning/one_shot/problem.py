@@ -13,6 +13,7 @@ from enkal.learning.one_shot.states import NetworkState, as_guess
 from enkal.linalg.backend import Floats, host_floats
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.layout import UNNAMED, Layout, Values, as_given, by_name, entry_name, member
+from enkal.problem.matching import conformed
 from enkal.problem.outputs import same_but_for_ones
 from enkal.problem.priors.prior import Prior
 from enkal.problem.problem import Problem
@@ -137,7 +138,7 @@ class Joint(Problem):
         entries = prefixed("parameter", reduced.prior.entries)
         entries |= prefixed("weights" if model.network else "state", guess.entries)
         observations = reduced.observations
-        data = by_name("data", observations.layout.split(observations.flat))
+        data = by_name("data", observations.layout.labelled(observations.flat))
         if taken := [key for key in data if key.partition(".")[0] in _OWN_NAMES]:
             raise InputError(f"data has the key {taken[0]!r}, which the result uses for its own. Rename it")
         shapes, self.equations = self._shapes(Prior(entries))
@@ -161,7 +162,9 @@ class Joint(Problem):
                 raise InputError(
                     f"observe must return {f'a dict with the key {key!r}' if key else 'one array'}, as data is"
                 )
-            if not same_but_for_ones(found := host_floats(name, returned[key or _LONE_DATA]).shape, lead + shape):
+            axes = self.reduced.observations.layout.axes[key]
+            found = conformed(name, returned[key or _LONE_DATA], axes, shape, *lead).shape
+            if not same_but_for_ones(found, lead + shape):
                 raise InputError(f"{name} has shape {found[len(lead) :]}, but the data have {shape}")
         shapes = {}
         for key, value in under("residual", returned).items():

@@ -28,17 +28,17 @@ class OneShotResult(Result):
     @property
     def state(self) -> Values:
         """As `residual` and `observe` receive it."""
-        return as_given(under("state", self.backdrop.fitted))
+        return as_given(under("state", self.context.fitted))
 
     @property
     def weights(self) -> Floats | None:
         """Those of a `NetworkState`, with which its network gives the state anywhere. None for a state on a grid."""
-        return self.backdrop.fitted.get("weights")
+        return self.context.fitted.get("weights")
 
     @property
     def residual(self) -> Values:
         """The equation's, in its own units."""
-        return as_given(under("residual", self.backdrop.fitted))
+        return as_given(under("residual", self.context.fitted))
 
     def plot(self, *, x: Any = None) -> Any:
         """One figure of the parameters, the state, the fit, and the misfit and the residual against the penalty.
@@ -49,7 +49,7 @@ class OneShotResult(Result):
         panels = [panel for name in names for panel in fields.field_panels(self, name)]
         if len(names) < (len(self.estimate) if isinstance(self.estimate, dict) else 1):
             panels += marginals.marginal_panels(marginals.quantities(self), _MOST_OF_A_KIND)
-        shown = list(under("state", self.backdrop.fitted).items())[:_MOST_OF_A_KIND]
+        shown = list(under("state", self.context.fitted).items())[:_MOST_OF_A_KIND]
         panels += [partial(_state, key or "state", values) for key, values in shown]
         panels += [*fit.prediction_panels(self, self._observed(), x), *self._penalty_panels()]
         title = f"One-shot inversion from {counted(self.runs, 'run')}: {self.verdict.level}"

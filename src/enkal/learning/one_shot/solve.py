@@ -92,7 +92,7 @@ class OneShotRun(Run):
         best = cast(Stage, self.state).answer
         point = problem.prior.values(problem.padded(best["point"][None]))
         state = problem.model.state(point if problem.vectorized else member(point, 0))
-        fitted = result.backdrop.fitted | prefixed("state", member(state, 0) if problem.vectorized else state)
+        fitted = result.context.fitted | prefixed("state", member(state, 0) if problem.vectorized else state)
         if problem.model.network:
             fitted["weights"] = point["weights"][0]
         residuals = prefixed("residual", under("residual", fitted))
@@ -101,6 +101,6 @@ class OneShotRun(Run):
         changes: dict[str, Any] = {
             "predictions": predictions if isinstance(result.data, dict) else predictions["output"],
             "diagnostics": result.diagnostics | {"squared_residual": squares},
-            "backdrop": replace(result.backdrop, fitted=fitted),
+            "context": replace(result.context, fitted=fitted),
         }
         return OneShotResult(**vars(result) | changes)

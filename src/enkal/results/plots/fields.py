@@ -1,29 +1,27 @@
 """The mean and the spread of a field, or of any long array of parameters."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
 from enkal.results import contents
+from enkal.results.data import ResultData
 from enkal.results.plots import canvas
 from enkal.results.plots.canvas import PRIOR, Axes, Panel
 from enkal.results.plots.marginals import is_field
 
-if TYPE_CHECKING:
-    from enkal.results.result import Result
-
 _MOST_POINTS = 50_000
 
 
-def field_names(result: "Result") -> list[str]:
+def field_names(result: ResultData) -> list[str]:
     return [name for name, array in contents.parameters(result).items() if is_field(result, name, array)]
 
 
 def field_panels(
-    result: "Result", name: str | None = None, log: bool | None = None, limits: Any = (None, None)
+    result: ResultData, name: str | None = None, log: bool | None = None, limits: Any = (None, None)
 ) -> list[Panel]:
     arrays = {key: array for key, array in contents.parameters(result).items() if array.ndim > 1}
     if not arrays:
@@ -31,12 +29,12 @@ def field_panels(
     name = canvas.chosen([max(arrays, key=lambda key: arrays[key].size) if name is None else name], arrays)[0]
     values, title = arrays[name], canvas.label(name)
     errors = None if result.standard_errors is None else contents.named(result.standard_errors, "parameter").get(name)
-    prior = contents.named(result.backdrop.prior, "parameter").get(name)
+    prior = contents.named(result.context.prior, "parameter").get(name)
     key = name if isinstance(result.estimate, dict) else ""
-    where = result.backdrop.positions.get(key)
+    where = result.context.positions.get(key)
     if np.shape(limits) != (2,):
         raise InputError(f"limits must be a pair (lowest, highest), not {limits!r}")
-    if key in result.backdrop.logarithmic if log is None else log:
+    if key in result.context.logarithmic if log is None else log:
         if values.min() <= 0:
             raise InputError(f"{name!r} has values that are not positive, so it has no logarithm to plot")
         errors = None if errors is None else errors / values[0] / np.log(10)

@@ -3,19 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from enkal.errors import InputError, positive_number
 from enkal.linalg.backend import Floats, Indices
 from enkal.results import contents
+from enkal.results.data import ResultData
 from enkal.results.plots import canvas
 from enkal.results.plots.canvas import ANSWER, CONTRAST, DATA, PALETTE, PRIOR, Axes, Panel
 from enkal.results.plots.marginals import Quantity, marginal
-
-if TYPE_CHECKING:
-    from enkal.results.result import Result
+from enkal.results.plots.series import Series, split_series
 
 _LEAST_NOISY_DRAWS = 4000
 
@@ -36,7 +35,7 @@ class Style:
 _USUAL = Style()
 
 
-def prediction_panels(result: "Result", names: Any = None, x: Any = None, style: Style = _USUAL) -> list[Panel]:
+def prediction_panels(result: ResultData, names: Any = None, x: Any = None, style: Style = _USUAL) -> list[Panel]:
     """By default the data come first, then the forecasts, as far as there is room."""
     outputs, data = contents.outputs(result), contents.named(result.data, "output")
     wanted = list(outputs)[: canvas.MOST_PANELS] if names is None else canvas.chosen(names, outputs)
@@ -48,18 +47,22 @@ def prediction_panels(result: "Result", names: Any = None, x: Any = None, style:
     panels: list[Panel] = []
     for name in wanted:
         size = contents.width(outputs[name])
-        if name in places and np.size(places[name]) != size:
-            raise InputError(f"x has {np.size(places[name]):,} values, but {name!r} has {size:,}")
         if size == 1 and name not in data:
             panels.append(partial(_forecast, name + " (emulated)" * result.emulated, outputs[name].ravel()))
-        else:
-            along = np.ravel(places[name]) if name in places else None
-            panels.append(partial(series, result, name, np.arange(size), along, explained=not panels, style=style))
+            continue
+        room = max(canvas.MOST_PANELS // len(wanted), 1)
+        for each in split_series(name, contents.axes(result, name), outputs[name].shape[1:], places.get(name), room):
+            panels.append(partial(_labelled_series, result, name, each, explained=not panels, style=style))
     return panels
 
 
+def _labelled_series(result: ResultData, name: str, part: Series, ax: Axes, *, explained: bool, style: Style) -> None:
+    series(result, name, part.rows, part.x, ax, explained=explained, style=style)
+    part.label(ax)
+
+
 def series(
-    result: "Result", name: str, rows: Indices, x: Any, ax: Axes, *, explained: bool, style: Style = _USUAL
+    result: ResultData, name: str, rows: Indices, x: Any, ax: Axes, *, explained: bool, style: Style = _USUAL
 ) -> None:
     """Some `rows` of one flattened output, along x or along their index."""
     ax.set(xlabel="index" if x is None else "", ylabel=canvas.label(name))
@@ -98,12 +101,12 @@ def _forecast(name: str, values: Floats, ax: Axes) -> None:
     ax.set_xlabel(f"forecast: {canvas.label(name)}")
 
 
-def residuals(result: "Result", ax: Axes) -> None:
-    data, fitted, start, marks = contents.named(result.data, "output"), contents.fitted(result), 0, []
+def residuals(result: ResultData, ax: Axes) -> None:
+    data, start, marks = contents.named(result.data, "output"), 0, []
     count = sum(values.size for values in data.values())
     style = {"markersize": float(np.clip(50 / np.sqrt(count), 1, 4)), "markeredgewidth": 0, "rasterized": count > 1000}
     for at, (name, values) in enumerate(data.items()):
-        scaled = np.ravel((values - fitted[name]) / np.sqrt(np.mean(contents.noise_sd(result, name) ** 2, axis=0)))
+        scaled = np.ravel(contents.residuals(result, name))
         marks += ax.plot(start + np.arange(values.size), scaled, "o", color=PALETTE[at % len(PALETTE)], **style)
         start += values.size
     band = ax.axhspan(-canvas.SDS, canvas.SDS, color=PRIOR, alpha=0.2, linewidth=0)
@@ -115,7 +118,7 @@ def residuals(result: "Result", ax: Axes) -> None:
     canvas.legend(ax, [*marks[: len(names)], band], [*names, "noise, 90%"])
 
 
-def convergence(result: "Result", ax: Axes) -> None:
+def convergence(result: ResultData, ax: Axes) -> None:
     runs, failed, misfit = (np.array([row[key] for row in result.history]) for key in ("runs", "failed", "chi_square"))
     ax.plot(runs, misfit, "o-" if len(runs) < 60 else "-", color=ANSWER, markersize=3.5, linewidth=1.2)
     if failed.any():

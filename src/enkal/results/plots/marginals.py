@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -11,11 +11,9 @@ from enkal.errors import InputError
 from enkal.linalg.backend import Floats
 from enkal.problem.layout import element_name
 from enkal.results import contents
+from enkal.results.data import ResultData
 from enkal.results.plots import canvas
 from enkal.results.plots.canvas import ANSWER, DATA, PRIOR, Axes, Panel
-
-if TYPE_CHECKING:
-    from enkal.results.result import Result
 
 LONGEST_LIST = 12
 """A longer array is shown as a field."""
@@ -67,16 +65,16 @@ def _spans_decades(values: Floats) -> bool:
     return bool(values.min() > 0 and upper > 30 * lower and upper - middle > 4 * (middle - lower))
 
 
-def is_field(result: "Result", name: str, array: Floats) -> bool:
+def is_field(result: ResultData, name: str, array: Floats) -> bool:
     return (
         contents.width(array) > LONGEST_LIST
-        or (name if isinstance(result.estimate, dict) else "") in result.backdrop.positions
+        or (name if isinstance(result.estimate, dict) else "") in result.context.positions
     )
 
 
-def quantities(result: "Result", names: Any = None, truth: Any = None) -> list[Quantity]:
+def quantities(result: ResultData, names: Any = None, truth: Any = None) -> list[Quantity]:
     """The elements of these parameters. By default: all but the fields, unless there is nothing else."""
-    arrays, prior = contents.parameters(result), contents.named(result.backdrop.prior, "parameter")
+    arrays, prior = contents.parameters(result), contents.named(result.context.prior, "parameter")
     errors = {} if result.standard_errors is None else contents.named(result.standard_errors, "parameter")
     true = {} if truth is None else contents.named(truth, "parameter")
     for name in canvas.chosen(true, arrays) if true else ():

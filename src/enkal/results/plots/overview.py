@@ -1,10 +1,11 @@
 """A whole result on one page."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from enkal.errors import counted
 from enkal.results import contents
+from enkal.results.data import ResultData
 from enkal.results.display import COLOURS
 from enkal.results.plots import canvas
 from enkal.results.plots.fields import field_names, field_panels
@@ -12,13 +13,10 @@ from enkal.results.plots.fit import convergence, prediction_panels, residuals
 from enkal.results.plots.marginals import marginal_panels, quantities
 from enkal.results.plots.pairs import dependence_panel
 
-if TYPE_CHECKING:
-    from enkal.results.result import Result
-
 _MOST_MARGINALS, _MOST_FIELDS, _MOST_OUTPUTS = 8, 2, 4
 
 
-def overview(result: "Result", x: Any = None) -> Any:
+def overview(result: ResultData, x: Any = None) -> Any:
     fields, panels, outputs = field_names(result), [], prediction_panels(result, x=x)
     if len(fields) < len(contents.parameters(result)):
         shown = quantities(result)
@@ -28,6 +26,7 @@ def overview(result: "Result", x: Any = None) -> Any:
     panels += [panel for name in fields[:_MOST_FIELDS] for panel in field_panels(result, name)]
     panels += [*outputs[:_MOST_OUTPUTS], partial(residuals, result), partial(convergence, result)]
     title = f"{result.goal.capitalize()} from {counted(result.runs, 'run')}: {result.verdict.level}"
-    if left_out := len(fields[_MOST_FIELDS:]) + len(list(contents.outputs(result))[_MOST_OUTPUTS:]):
+    hidden_outputs = max(len(outputs), len(contents.outputs(result)), _MOST_OUTPUTS) - _MOST_OUTPUTS
+    if left_out := len(fields[_MOST_FIELDS:]) + hidden_outputs:
         title += f" ({left_out:,} more fields and outputs are not shown)"
     return canvas.overview(panels, title, COLOURS[result.verdict.level])

@@ -1,25 +1,23 @@
 """Parameters two at a time."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
+from enkal.results.data import ResultData
 from enkal.results.plots import canvas
 from enkal.results.plots.canvas import ANSWER, PRIOR, Axes, Panel
 from enkal.results.plots.marginals import Quantity, marginal, quantities
-
-if TYPE_CHECKING:
-    from enkal.results.result import Result
 
 MOST_PAIRED = 8
 _MOST_NAMED = 20
 _MARGIN = 0.2
 
 
-def pairs(result: "Result", names: Any, ax: Any) -> Any:
+def pairs(result: ResultData, names: Any, ax: Any) -> Any:
     if result.samples is None:
         raise InputError("a best fit has no draws to plot in pairs. Use plot_marginals, or ek.sample")
     shown = quantities(result, names)

@@ -39,7 +39,7 @@ class _Group(NamedTuple):
 def _stated_slopes(problem: Problem) -> Floats:
     """From `jacobian`: the change in every output, observed or not, as a row for each score."""
     plain, layout = copy.copy(problem), problem.observations.layout
-    plain.observations = Observations(layout.split(np.zeros(layout.size)), 1.0, None)
+    plain.observations = Observations(layout.split(np.zeros(layout.size)), 1.0, None, layout)
     return plain.slopes(np.zeros(problem.prior.dimension))
 
 

@@ -1,7 +1,7 @@
 """What plots and exports need from the problem, so that a saved result can be shown without it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from enkal.linalg.backend import Floats
 from enkal.problem.fields.derived import LogNormal
 from enkal.problem.fields.field import Field
 from enkal.problem.fields.grid import Grid
+from enkal.problem.labels import Axes, Axis
 from enkal.problem.layout import Layout, by_name
 from enkal.problem.observations import Observations
 from enkal.problem.priors.distributions import Entry, Marginals
@@ -23,7 +24,7 @@ _MOST_DRAWS, _MOST_VALUES, _MOST_NUMBERS = 400, 1000, 100_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Backdrop:
+class ProblemContext:
     """Each dict is by the name of a parameter or of an output.
 
     Attributes:
@@ -34,6 +35,7 @@ class Backdrop:
         levels: The name of the unknown noise level that these data have.
         logarithmic: The parameters that are the exponential of a field.
         independent: Whether the noise on each datum is independent of that on the others.
+        axes: The labels of the data that have any. Complex data have a last axis of their parts, here and in `fitted`.
     """
 
     prior: dict[str, Floats]
@@ -43,9 +45,18 @@ class Backdrop:
     levels: dict[str, str]
     logarithmic: list[str]
     independent: bool
+    axes: dict[str, Axes] = field(default_factory=dict)
+
+    def saved(self) -> dict[str, Any]:
+        return vars(self) | {"axes": {key: list(map(vars, axes)) for key, axes in self.axes.items()}}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "ProblemContext":
+        axes = {key: tuple(Axis(**axis) for axis in each) for key, each in saved.get("axes", {}).items()}
+        return replace(cls(**saved), axes=axes)
 
 
-def backdrop_of(problem: Problem, answer: Answer, outputs: Layout) -> Backdrop:
+def context_of(problem: Problem, answer: Answer, outputs: Layout) -> ProblemContext:
     positions = {}
     for key, entry in problem.prior.entries.items():
         if (where := entry.coords if isinstance(entry, Draws) else getattr(entry, "where", None)) is not None:
@@ -55,7 +66,7 @@ def backdrop_of(problem: Problem, answer: Answer, outputs: Layout) -> Backdrop:
     if answer.best_outputs is not None:
         fitted[: len(answer.best_outputs)] = answer.best_outputs[: len(fitted)]
     known_sd, levels = _noise(problem.observations, answer.scatter)
-    return Backdrop(
+    return ProblemContext(
         prior=_prior_draws(problem),
         positions=positions,
         fitted=by_name("outputs", outputs.split(fitted)),
@@ -63,6 +74,7 @@ def backdrop_of(problem: Problem, answer: Answer, outputs: Layout) -> Backdrop:
         levels=levels,
         logarithmic=[key for key, entry in problem.prior.entries.items() if isinstance(entry, LogNormal)],
         independent=problem.observations.stated_noise[0] == "noise_sd" and answer.scatter is None,
+        axes={key: axes for key, axes in problem.observations.layout.axes.items() if axes},
     )
 
 

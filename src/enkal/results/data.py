@@ -1,0 +1,70 @@
+"""The outcome of a study as plain data, which summaries, plots and exports are made from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from enkal.core.failures import Failure
+from enkal.core.method import Goal
+from enkal.core.verdict import Verdict
+from enkal.linalg.backend import Floats, blocks
+from enkal.problem.layout import Values, as_given, by_name
+from enkal.results.checks import Fit
+from enkal.results.context import ProblemContext
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ResultData:
+    """The attributes of a `Result`, which describes them."""
+
+    estimate: Values
+    standard_errors: Values
+    regularization: float | None
+    ensemble: Values
+    noise_sd: dict[str, Values]
+    field_settings: dict[str, Values]
+    predictions: Values
+    emulated: bool
+    data: Values
+    fit: Fit
+    diagnostics: dict[str, float]
+    verdict: Verdict
+    runs: int
+    rounds: int
+    history: list[dict[str, Any]]
+    failures: list[Failure]
+    goal: Goal
+    method: str
+    seed: int
+    context: ProblemContext
+
+    @property
+    def samples(self) -> Values:
+        """Equally weighted posterior draws. None for a best fit, whose ensemble is not a posterior."""
+        return self.ensemble if self.goal == "posterior" else None
+
+    @property
+    def sd(self) -> Values:
+        """The posterior's standard deviations, shaped like `samples`' members. None for a best fit."""
+        if self.samples is None:
+            return None
+        draws = by_name("samples", self.samples)
+        return as_given({key: _sd(array) for key, array in draws.items()})
+
+    @property
+    def inputs(self) -> Values:
+        """The draws, or one row at the best fit, as the model takes them: without noise levels or fields' settings."""
+        named = by_name("result", self.estimate if self.samples is None else self.samples)
+        rows = slice(None) if self.goal == "posterior" else None
+        others = self.noise_sd | self.field_settings
+        return as_given({key: np.asarray(array)[rows] for key, array in named.items() if key not in others})
+
+
+def _sd(draws: Floats) -> Floats:
+    """Over the leading axis, without a second array of their size."""
+    flat = draws.reshape(len(draws), -1)
+    sds = np.empty(flat.shape[1])
+    for block in blocks(flat.shape[1], len(flat)):
+        sds[block] = flat[:, block].std(axis=0, ddof=1, dtype=float)
+    return sds.reshape(draws.shape[1:])[()]
