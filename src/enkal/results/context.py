@@ -1,7 +1,7 @@
 """What plots and exports need from the problem, so that a saved result can be shown without it."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from enkal.linalg.backend import Floats
 from enkal.problem.fields.derived import LogNormal
 from enkal.problem.fields.field import Field
 from enkal.problem.fields.grid import Grid
-from enkal.problem.labels import Axes, Axis
+from enkal.problem.labels import Axes
 from enkal.problem.layout import Layout, by_name
 from enkal.problem.observations import Observations
 from enkal.problem.priors.distributions import Entry, Marginals
@@ -46,14 +46,6 @@ class ProblemContext:
     logarithmic: list[str]
     independent: bool
     axes: dict[str, Axes] = field(default_factory=dict)
-
-    def saved(self) -> dict[str, Any]:
-        return vars(self) | {"axes": {key: list(map(vars, axes)) for key, axes in self.axes.items()}}
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> "ProblemContext":
-        axes = {key: tuple(Axis(**axis) for axis in each) for key, each in saved.get("axes", {}).items()}
-        return replace(cls(**saved), axes=axes)
 
 
 def context_of(problem: Problem, answer: Answer, outputs: Layout) -> ProblemContext:

@@ -7,6 +7,7 @@ import numpy as np
 
 from enkal.core.failures import Failure
 from enkal.core.method import Goal
+from enkal.core.run_table import RunTable
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats, blocks
 from enkal.problem.layout import Values, as_given, by_name
@@ -38,6 +39,7 @@ class ResultData:
     method: str
     seed: int
     context: ProblemContext
+    run_table: RunTable | None = None
 
     @property
     def samples(self) -> Values:

@@ -1,16 +1,11 @@
 """The outcome of a study, with the ways to show, export and save it."""
 
-from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar, Self
 
 from enkal import archive
-from enkal.core.failures import Failure
-from enkal.core.verdict import Verdict
 from enkal.errors import InputError
 from enkal.results import export
-from enkal.results.checks import Fit
-from enkal.results.context import ProblemContext
 from enkal.results.data import ResultData
 from enkal.results.display import as_html, as_text
 from enkal.results.plots import canvas, fields, fit, marginals, overview, pairs
@@ -45,6 +40,7 @@ class Result(ResultData):
         method: The method and its settings, as text.
         seed: Repeats the study. It was drawn if none was given.
         context: What plots and exports need from the problem, such as draws of the prior and the data's labels.
+        run_table: The study's runs, for `reuse`: the first 10,000, as far as they fit in 32 MB. None if there are none.
 
     Each `plot_` method returns its Matplotlib Axes, or an array of them, and draws on yours if you give them as `ax`.
     """
@@ -120,18 +116,15 @@ class Result(ResultData):
 
     def save(self, path: archive.PathLike) -> None:
         """Writes one file of plain data, which `ek.load` reads."""
-        parts = {"fit": asdict(self.fit), "verdict": asdict(self.verdict), "failures": list(map(vars, self.failures))}
-        archive.write(path, self._kind, vars(self) | parts | {"context": self.context.saved()})
+        archive.write(path, self._kind, vars(self))
 
     @classmethod
     def load(cls, path: archive.PathLike) -> Self:
         saved = archive.read(path, cls._kind)
+        if "backdrop" in saved:  # its name in enkal 0.1
+            saved["context"] = saved.pop("backdrop")
         try:
-            context = saved["context"] if "context" in saved else saved.pop("backdrop")  # its name in enkal 0.1
-            saved["fit"], saved["context"] = Fit(**saved["fit"]), ProblemContext.restored(context)
-            saved["verdict"] = Verdict.restored(saved["verdict"])
-            saved["failures"] = [Failure(**failure) for failure in saved["failures"]]
-            return cls(**saved)
+            return archive.restored(cls, saved)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error})") from error
 
