@@ -4,8 +4,9 @@ import errno
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeAlias
 
 from enkal.errors import InputError
 from enkal.jobs import Job, LostRunError, ModelError
@@ -13,8 +14,7 @@ from enkal.programs import files as sources
 from enkal.programs import process
 from enkal.programs.outputs import is_table
 
-if TYPE_CHECKING:
-    from enkal.programs.program import Program, Shapes
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 _INPUTS = ".enkal-inputs"
 _FULL = 2**18
@@ -23,10 +23,29 @@ _MOST_KEPT = 5
 _LAST_BYTES, _LAST_LINES = 4000, 10
 
 
+class Launchable(Protocol):
+    """What a launcher needs of a program. `Program` describes each part."""
+
+    base: Path
+    keep_folders: bool
+
+    def fingerprints(self) -> dict[str, str]: ...
+
+    def sources(self) -> dict[str, Path]: ...
+
+    def inputs(self, job: Job) -> tuple[list[str], dict[str, str]]: ...
+
+    def fill(self, folder: Path, texts: Mapping[str, str]) -> None: ...
+
+    def output_files(self) -> list[str]: ...
+
+    def read(self, folder: Path, data: Shapes) -> Any: ...
+
+
 class Launcher:
     """A program within one study, as a map from a job to its outputs or its `ModelError`."""
 
-    def __init__(self, program: "Program", data: "Shapes") -> None:
+    def __init__(self, program: Launchable, data: Shapes) -> None:
         self.program, self._data = program, data
         self.environment: dict[str, str] = {}
         self._version = sources.text_digest(*program.fingerprints().values())
@@ -60,7 +79,11 @@ class Launcher:
 
     def is_prepared(self, job: Job, folder: Path) -> bool:
         """Whether the folder was made for exactly this run."""
-        return (folder / _INPUTS).exists() and (folder / _INPUTS).read_text() == self._mark(*self.program.inputs(job))
+        if not (folder / _INPUTS).exists():
+            return False
+        command, texts = self.program.inputs(job)
+        marks = self._mark(self._portable(command), texts), self._mark(command, texts)  # enkal 0.1 left the second
+        return (folder / _INPUTS).read_text() in marks
 
     def has_finished(self, job: Job, folder: Path) -> bool:
         return process.has_ended(folder) and self.is_prepared(job, folder)
@@ -76,7 +99,7 @@ class Launcher:
             shutil.rmtree(folder)
         folder.mkdir(parents=True, exist_ok=True)
         self.program.fill(folder, texts)
-        (folder / _INPUTS).write_text(self._mark(command, texts))
+        (folder / _INPUTS).write_text(self._mark(self._portable(command), texts))
         return command
 
     def outcome(self, folder: Path) -> Any:
@@ -88,7 +111,7 @@ class Launcher:
             except InputError as error:
                 status = str(error)
         kind = LostRunError if process.ended_from_outside(status) else ModelError
-        written = [output.file for output in self.program.outputs.values() if is_table(output.file)]
+        written = list(filter(is_table, self.program.output_files()))
         blamed = [name for name in written if status.startswith(name)] or written
         raise kind(f"the program {process.ending(code)}" if code else status, _last_words(folder, blamed[:1]))
 
@@ -99,6 +122,10 @@ class Launcher:
 
     def stop(self) -> None:
         self._processes.stop()
+
+    def _portable(self, command: list[str]) -> list[str]:
+        """Without the place of the study, which may be moved while its runs wait."""
+        return [word.removeprefix(f"{self.program.base}{os.sep}") for word in command]
 
     def _mark(self, command: list[str], texts: dict[str, str]) -> str:
         return sources.text_digest(self._version, *command[1:], *texts.values())

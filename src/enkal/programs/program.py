@@ -12,11 +12,10 @@ from enkal.errors import InputError, listing
 from enkal.formats.templates import Template, placeholders
 from enkal.jobs import Job, ModelError, described
 from enkal.programs import files as sources
-from enkal.programs.launcher import Launcher
+from enkal.programs.launcher import Launcher, Shapes
 from enkal.programs.outputs import Output, inside_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 
 class Program:
@@ -54,11 +53,11 @@ class Program:
             raise InputError(f"command must name a program, as in ['./model', 'input.txt'], not {command!r}")
         if not isinstance(templates, Mapping | None):
             raise InputError("templates must map each input file to its template, as in {'input.txt': 'input.tpl'}")
-        self._base, self.keep_folders = Path(base).expanduser().absolute(), keep_folders
+        self.base, self.keep_folders = Path(base).expanduser().absolute(), keep_folders
         self._lone = not isinstance(outputs, Mapping)
         named = outputs if isinstance(outputs, Mapping) else {"": outputs}
         self.outputs = {name: out if isinstance(out, Output) else Output(out) for name, out in named.items()}
-        self._executable = sources.executable(os.fspath(command[0]), self._base)
+        self._executable = sources.executable(os.fspath(command[0]), self.base)
         self._arguments = [Template(f"the argument {os.fspath(word)!r}", os.fspath(word)) for word in command[1:]]
         self._templates = {
             inside_folder("an input file", target): self._template(source)
@@ -134,6 +133,10 @@ class Program:
         for target, text in texts.items():
             (folder / target).write_bytes(text.encode(errors="surrogateescape"))
 
+    def output_files(self) -> list[str]:
+        """What a run must leave in its folder."""
+        return [output.file for output in self.outputs.values()]
+
     def read(self, folder: Path, data: Shapes) -> Any:
         """Where there are data, a forecast that cannot be read fails no run: its error stands in its place."""
         outputs: dict[str, Any] = {}
@@ -150,30 +153,30 @@ class Program:
         return placeholders(parameters, seed)
 
     def _written(self) -> set[str]:
-        return {*self._templates, *(output.file for output in self.outputs.values()), *[self._json or ""]} - {""}
+        return {*self._templates, *self.output_files(), *[self._json or ""]} - {""}
 
     def _template(self, source: PathLike) -> Template:
-        if not (path := sources.existing("the template", self._base, source)).is_file():
+        if not (path := sources.existing("the template", self.base, source)).is_file():
             raise InputError(f"the template {path} is not a file")
         return Template(os.fspath(source), path.read_bytes().decode("utf-8-sig", "surrogateescape"))
 
     def _placed(self, given: PathLike) -> tuple[str, Path]:
         """Where in a run's folder a file goes, and where it comes from."""
-        source, path = sources.existing("the file", self._base, given), Path(given).expanduser()
+        source, path = sources.existing("the file", self.base, given), Path(given).expanduser()
         return inside_folder("a file to copy or link", path.name if path.anchor or ".." in path.parts else path), source
 
     def _find_files_among_arguments(self) -> None:
         for at, word in enumerate(self._arguments):
             path = Path(word.text)
-            if path.as_posix() in self._written() | self._linked.keys() or not os.path.isfile(self._base / path):
+            if path.as_posix() in self._written() | self._linked.keys() or not os.path.isfile(self.base / path):
                 continue
             if not (path.anchor or ".." in path.parts):
                 if not any(path.is_relative_to(other) for other in self._copied | self._linked):
-                    self._copied[path.as_posix()] = self._base / path
+                    self._copied[path.as_posix()] = self.base / path
                 continue
-            self._arguments[at] = Template(word.name, str(self._base / path))
-            if sources.is_code(self._base / path):
-                self._scripts[str(self._base / path)] = self._base / path
+            self._arguments[at] = Template(word.name, str(self.base / path))
+            if sources.is_code(self.base / path):
+                self._scripts[str(self.base / path)] = self.base / path
 
 
 def _made_room(folder: Path, target: str) -> Path:

@@ -10,8 +10,9 @@ from enkal.cli.study_file.datasets import FORMAT_KEYS, Dataset, column_at, colum
 from enkal.cli.study_file.priors import Fixed, fixed_digests
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.programs.files import text_digest
+from enkal.programs.launcher import Shapes
 from enkal.programs.outputs import Output, is_table
-from enkal.programs.program import Program, Shapes
+from enkal.programs.program import Program
 
 
 class DatasetProgram(Program):
