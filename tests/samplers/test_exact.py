@@ -28,7 +28,7 @@ def two_modes(size, narrow, offset):
 
 
 @CHAINS
-def test_chains_weigh_separate_modes_by_jumps_and_are_otherwise_not_verified(method, monkeypatch):
+def test_chains_weigh_separate_modes_by_independence_moves_and_are_otherwise_not_verified(method, monkeypatch):
     result = ek.sample(bimodal(noise_sd=0.003), method, max_runs=60_000, seed=0)
     error = 0.5 / result.diagnostics["effective_size"] ** 0.5
     assert np.mean(gap(result.samples) > 0) == pytest.approx(0.5, abs=4 * error)
@@ -265,17 +265,17 @@ def test_a_misspecified_model_is_verified_once_the_search_finds_nothing_new(meth
     assert "Poor fit" in str(verdict)
 
 
-def test_a_summit_without_mass_is_not_taken_for_a_missed_mode():
+def test_a_peak_without_mass_is_not_taken_for_a_missed_mode():
     """With no more data than parameters, an unknown noise level makes the density infinite at the exact fit."""
     problem = ek.Problem(
         lambda u: u, prior=stats.norm(np.zeros(2), 1), data=[0.3, 0.5], noise_sd=stats.halfnorm(), vectorized=True
     )
     run = ek.Run(problem, ek.RandomWalk(), max_runs=100_000, seed=0)
     assert "never reached" not in str(ek.finish(run).verdict)
-    assert len(run.state.modes["means"]) == 0
+    assert len(run.state.modes.means) == 0
 
 
-def test_more_modes_than_the_jumps_can_serve_are_not_verified():
+def test_more_modes_than_the_proposals_can_serve_are_not_verified():
     """Half of the mass lies in 24 narrow modes on a ring, around a wide one that holds the rest."""
     angles = np.arange(24) * 2 * np.pi / 24
     centres = 3 * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -303,8 +303,8 @@ def test_smc_has_not_settled_while_its_means_creep():
             run.tell(batch.ids, batch.points)
         state = run.state
         while not state.done:
-            particles = rng.permutation(state.particles) + creep * state.particles.std()
-            moved = replace(state, particles=particles, log_likelihood=rng.permutation(state.log_likelihood))
+            particles = rng.permutation(state.members) + creep * state.members.std()
+            moved = replace(state, members=particles, log_likelihood=rng.permutation(state.log_likelihood))
             state, _ = method._reviewed(moved, rng)
         return state.passes, state.settled
 
@@ -333,7 +333,7 @@ def test_random_crashes_do_not_collapse_the_step(method, share):
     result = run.result()
     assert result.verdict.level == "verified"
     assert matches_moments(truth.whitened(result.samples), 0, 1, 1000)
-    assert np.min(run.state.stride if method == ek.SMC() else run.state.scales) > 0.1
+    assert np.min(run.state.step_size if method == ek.SMC() else run.state.scales) > 0.1
 
 
 def test_smc_that_cannot_mix_is_not_verified():

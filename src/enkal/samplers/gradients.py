@@ -15,9 +15,9 @@ from enkal.problem.priors.distributions import Entry, Marginals
 from enkal.problem.problem import Problem
 from enkal.samplers.posterior import precisions
 
-_STEP = 1e-4
+_STEP = 1e-4  # of central differences, in scores
 _SIDES = np.reshape([_STEP, -_STEP], (2, 1, 1))
-_HUGE = 1e200
+_HUGE = 1e200  # a squared length that would overflow in what follows
 
 
 def log_posterior_gradients(study: Study, points: Floats, outputs: Outputs) -> Floats:

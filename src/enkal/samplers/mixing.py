@@ -11,7 +11,7 @@ from scipy import special, stats
 from enkal.linalg.backend import Floats, blocks
 
 SHORTEST_TRACE = 8
-_TAIL = 1.645
+_TAIL = 1.645  # the normal score of a 5% tail
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Mixing:
         return {"r_hat": self.r_hat, "effective_size": self.effective_size} if self.r_hat < np.inf else {}
 
     def __str__(self) -> str:
-        stray = f", and one lies {self.apart:.1f} sd from the rest" * (1 <= self.apart < np.inf)
+        stray = f", and one lies {self.apart:.1f} sd from the rest" if 1 <= self.apart < np.inf else ""
         return f"R-hat is {self.r_hat:.3f} and the effective sample size is {self.effective_size:,.0f}{stray}"
 
 

@@ -8,11 +8,10 @@ import numpy as np
 from enkal.core.method import State
 from enkal.linalg.backend import Floats
 
-_MOST_POINT_NUMBERS, _MOST_OUTPUT_NUMBERS = 2**25, 2**24
+_MOST_POINT_NUMBERS, _MOST_OUTPUT_NUMBERS = 2**25, 2**24  # 256 and 128 MB
 
-
-Pool = dict[str, Floats]
-"""Snapshots, as pieces (time, members, columns) by their lengths. These are different powers of two and the longest is
+Snapshots = dict[str, Floats]
+"""Pieces (time, members, columns) by their lengths. These are different powers of two and the longest is
 the oldest, so adding a snapshot seldom copies many."""
 
 
@@ -24,8 +23,8 @@ class PoolState(State):
     """
 
     offered: int = 0
-    pool: Pool = field(default_factory=dict)
-    output_pool: Pool = field(default_factory=dict)
+    pool: Snapshots = field(default_factory=dict)
+    output_pool: Snapshots = field(default_factory=dict)
 
     def trace(self) -> Floats:
         return _whole(self.pool)
@@ -39,10 +38,10 @@ def pooled(state: PoolState, points: Floats, log_likelihood: Floats, outputs: Fl
     index, changes = state.offered, dict[str, Any](offered=state.offered + 1)
     room = max(128, 4 * wanted // len(points))
     for_points = _capacity(min(room, max(32, _MOST_POINT_NUMBERS // points.size)))
-    if index % _stride(index, for_points) == 0:
+    if index % _spacing(index, for_points) == 0:
         changes["pool"] = _appended(state.pool, np.concatenate([points, log_likelihood[:, None]], axis=1), for_points)
         for_outputs = _capacity(min(for_points, max(4, _MOST_OUTPUT_NUMBERS // outputs.size)))
-        if index % _stride(index, for_outputs) == 0:
+        if index % _spacing(index, for_outputs) == 0:
             changes["output_pool"] = _appended(state.output_pool, outputs, for_outputs)
     return changes
 
@@ -54,7 +53,7 @@ def emptied(state: P) -> P:
 def pooled_draws(state: PoolState, first: int = 0) -> tuple[Floats, Floats]:
     """The points and outputs, as rows, from snapshot `first` of the trace on."""
     trace, outputs = state.trace(), _whole(state.output_pool)
-    every = _stride(len(trace) - 1, len(outputs))
+    every = _spacing(len(trace) - 1, len(outputs))
     skipped = min(-(-first // every), len(outputs) - 1)
     trace, outputs = trace[::every][skipped:], outputs[skipped:]
     ran = np.isfinite(trace[:, :, -1])
@@ -65,12 +64,12 @@ def _capacity(most: int) -> int:
     return 1 << (most.bit_length() - 1)
 
 
-def _stride(index: int, capacity: int) -> int:
+def _spacing(index: int, capacity: int) -> int:
     """The least power of two at which snapshots 0 to `index` fit."""
     return 1 << (index // capacity).bit_length()
 
 
-def _appended(pool: Pool, snapshot: Floats, capacity: int) -> Pool:
+def _appended(pool: Snapshots, snapshot: Floats, capacity: int) -> Snapshots:
     full = pool.get(str(capacity))
     pool = dict(pool) if full is None else {str(capacity // 2): full[::2].copy()}
     pieces, length = [snapshot[None]], 1
@@ -80,5 +79,5 @@ def _appended(pool: Pool, snapshot: Floats, capacity: int) -> Pool:
     return pool
 
 
-def _whole(pool: Pool) -> Floats:
+def _whole(pool: Snapshots) -> Floats:
     return np.concatenate(sorted(pool.values(), key=len, reverse=True))

@@ -9,11 +9,12 @@ import numpy as np
 
 from enkal.core.failures import Outputs
 from enkal.core.method import Answer, Diagnostics, Study
+from enkal.core.smc import metropolis
 from enkal.core.verdict import Level, Verdict
 from enkal.errors import counted, whole_number
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.problem import Problem
-from enkal.samplers.exact.method import Exact, ExactState, changed, stride_changes
+from enkal.samplers.exact.method import Exact, ExactState, changed, step_size_changes
 from enkal.samplers.exact.modes import with_search
 from enkal.samplers.exact.warm_up import first_root, learned_root, stranded, tuned_scales
 from enkal.samplers.gradients import log_posterior_gradients
@@ -22,32 +23,31 @@ from enkal.samplers.mixture import Mixture
 from enkal.samplers.pool import PoolState, emptied, pooled, pooled_draws
 from enkal.samplers.posterior import ENOUGH_DRAWS, drawn, log_likelihoods, log_prior, negligible, require
 
-_WARM, _MIXED = 1.1, 1.01
-"""The R-hat that ends the warm-up, and the one that ends the sampling."""
+_WARM, _NEARLY_MIXED, _MIXED = 1.1, 1.05, 1.01
+"""The R-hat that ends the warm-up, the one at which draws are of some use, and the one that ends the sampling."""
 
-_LEAST_CHAINS = 16
-_JUMP_EVERY = 10
-_FIRST_RESTART = 100
+_LEAST_CHAINS = 16  # so many independent starts seldom all miss a mode that holds a fifth of the prior
+_INDEPENDENT_EVERY = 10
+_FIRST_RESTART = 100  # the shortest window that can tell a stranded chain from a slow one
+_GROWTH = 1.25  # of the time between two looks at the chains
+_JITTER = 0.3  # the sd of the log of the step size, since no one length suits every part of a posterior
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ChainState(ExactState, PoolState):
-    """`points` are proposals from `chains`: `strides` times `kicks`, which come from the standard normal `noise`.
+    """Each proposal moves by `step_sizes` times `increments`, which come from the standard normal `noise`.
 
-    The strides scatter around each chain's `scales`, and are one number after the warm-up. They are None if the
-    proposals are jumps, which have a `jump_ratio` in place of the move's `log_ratio`. The pool is next looked at once
-    it was offered `due` snapshots. `gradients` are those of the log-posterior, if the move uses them. `passed` holds
-    the figures of the test that ended the sampling.
+    The step sizes scatter around each chain's `scales`, and are one number after the warm-up. They are None for an
+    independence move, which has an `independence_ratio` in place of the move's `log_ratio`. The pool is next looked at
+    once it was offered `due` snapshots. `gradients` are those of the log-posterior, if the move uses them. `passed`
+    holds the figures of the test that ended the sampling.
     """
 
-    chains: Floats
-    outputs: Floats | None = None
-    log_likelihood: Floats
     gradients: Floats | None = None
     noise: Floats | None = None
-    kicks: Floats | None = None
-    strides: Floats | float | None = None
-    jump_ratio: Floats | None = None
+    increments: Floats | None = None
+    step_sizes: Floats | float | None = None
+    independence_ratio: Floats | None = None
     scales: Floats
     root: Floats
     restarted: Flags
@@ -55,17 +55,14 @@ class ChainState(ExactState, PoolState):
     due: int
     passed: Floats | None = None
 
-    def heights(self) -> Floats:
-        return self.log_likelihood + log_prior(self.chains)
-
 
 @dataclass(frozen=True)
 class Chains(Exact[ChainState]):
     """Each member is a chain that starts from its own prior draw. A failed run is a rejected proposal.
 
     The warm-up runs in windows of growing length, and adapts the steps until the chains agree. The steps are then
-    fixed, and draws are kept until R-hat is below 1.01 and there are enough of them. Every tenth proposal is a jump,
-    to a draw from the prior or from the modes that a search has found.
+    fixed, and draws are kept until R-hat is below 1.01 and there are enough of them. Every tenth proposal is an
+    independent draw, from the prior or from the modes that a search has found.
     """
 
     effective_size: int = 1000
@@ -81,8 +78,8 @@ class Chains(Exact[ChainState]):
         object.__setattr__(self, "effective_size", whole_number("effective_size", self.effective_size, 1))
 
     @abstractmethod
-    def move(self, state: ChainState, strides: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
-        """The proposals, and their kicks: the noise plus any drift, in the noise's units. `strides` may be a column."""
+    def move(self, state: ChainState, step_sizes: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
+        """The proposals, and their increments: the noise plus any drift. `step_sizes` may be a column."""
 
     @abstractmethod
     def log_ratio(self, state: ChainState, gradients: Any) -> Floats | None:
@@ -106,7 +103,7 @@ class Chains(Exact[ChainState]):
         points = rng.standard_normal((count, dimension))
         return ChainState(
             points=points,
-            chains=points,
+            members=points,
             log_likelihood=np.full(count, -np.inf),
             scales=np.full(count, dimension**-0.5),
             root=first_root(dimension) if self.learns_shape else np.ones(dimension),
@@ -119,42 +116,42 @@ class Chains(Exact[ChainState]):
     ) -> tuple[ChainState, Diagnostics]:
         accepted, now = self._tested(study, state, outputs, rng)
         diagnostics = {"accepted": int(np.count_nonzero(accepted)) / len(accepted)}
-        if not state.warm and state.strides is not None:
-            change = stride_changes(accepted, outputs.ok, self.acceptance) * (1 + state.offered / 10) ** -0.5
-            scales = tuned_scales(state.scales, change, now["chains"], now["log_likelihood"])
+        if not state.warm and state.step_sizes is not None:
+            change = step_size_changes(accepted, outputs.ok, self.acceptance) * (1 + state.offered / 10) ** -0.5
+            scales = tuned_scales(state.scales, change, now["members"], now["log_likelihood"])
             now["scales"] = np.minimum(scales, self.longest)
-        now |= pooled(state, now["chains"], now["log_likelihood"], now["outputs"], self.effective_size)
+        now |= pooled(state, now["members"], now["log_likelihood"], now["outputs"], self.effective_size)
         state = changed(state, **now)
         if state.offered == state.due:
             state, figures = self._checked(state) if state.warm else self._adapted(state, rng)
             diagnostics |= figures
             # The chains first get their chance to find modes by themselves.
             if not state.searched and (state.warm or state.due > _FIRST_RESTART):
-                return self.paused(study, state, state.chains[state.heights().argmax()], rng), diagnostics
+                return self.paused(study, state, state.members[state.log_posteriors().argmax()], rng), diagnostics
         return self._proposing(state, rng), diagnostics
 
     def resumed(self, state: ChainState, rng: np.random.Generator) -> ChainState:
-        """The warm-up goes on if the climbers have found anything but the one mode that the chains are in."""
-        if state.warm and (modes := state.targets()):
-            apart = modes.whitened(state.chains)[0]
+        """The warm-up goes on if the search has found anything but the one mode that the chains are in."""
+        if state.warm and (modes := state.mode_mixture()):
+            apart = modes.whitened(state.members)[0]
             if len(modes.means) > 1 or np.vecdot(apart, apart).min() > negligible(apart.shape[1]):
                 state = replace(state, warm=False)
         return self._proposing(state, rng)
 
     def _proposing(self, state: ChainState, rng: np.random.Generator) -> ChainState:
-        turn, wait = divmod(state.offered + 1, _JUMP_EVERY)
+        turn, wait = divmod(state.offered + 1, _INDEPENDENT_EVERY)
         if not wait:
-            return _jumping(state, state.targets() if turn % 2 else None, rng)
-        noise = rng.standard_normal(state.chains.shape)
-        factor = math.exp(0.3 * rng.standard_normal())  # no one length suits every part of a posterior
+            return _independent(state, state.mode_mixture() if turn % 2 else None, rng)
+        noise = rng.standard_normal(state.members.shape)
+        factor = math.exp(_JITTER * rng.standard_normal())
         if state.warm:
-            strides: Floats | float = min(state.scales.item(0) * factor, self.longest)
+            step_sizes: Floats | float = min(state.scales.item(0) * factor, self.longest)
         else:
-            strides = np.minimum(state.scales[:, None] * factor, self.longest)
-        points, kicks = self.move(state, strides, noise)
+            step_sizes = np.minimum(state.scales[:, None] * factor, self.longest)
+        points, increments = self.move(state, step_sizes, noise)
         if not state.warm:  # a chain that has yet to find where the model works goes on drawing from the prior
             points = np.where(np.isfinite(state.log_likelihood)[:, None], points, noise)
-        return changed(state, points=points, noise=noise, kicks=kicks, strides=strides)
+        return changed(state, points=points, noise=noise, increments=increments, step_sizes=step_sizes)
 
     def _tested(
         self, study: Study, state: ChainState, outputs: Outputs, rng: np.random.Generator
@@ -165,19 +162,14 @@ class Chains(Exact[ChainState]):
             gradients = log_posterior_gradients(study, state.points, outputs)
         if state.outputs is None:
             first = {"outputs": outputs.values, "log_likelihood": log_likelihood, "gradients": gradients}
-            return outputs.ok, first | {"chains": state.points}
-        log_ratio = state.jump_ratio if state.strides is None else self.log_ratio(state, gradients)
-        bar = state.log_likelihood - rng.standard_exponential(len(log_likelihood))
-        accepted = log_likelihood > (bar if log_ratio is None else bar - log_ratio)
-        rows = accepted[:, None]
+            return outputs.ok, first | {"members": state.points}
+        log_ratio = state.independence_ratio if state.step_sizes is None else self.log_ratio(state, gradients)
+        accepted = metropolis(
+            log_likelihood if log_ratio is None else log_likelihood + log_ratio, state.log_likelihood, rng
+        )
         if gradients is not None and state.gradients is not None:
-            gradients = np.where(rows, gradients, state.gradients)
-        return accepted, {
-            "chains": np.where(rows, state.points, state.chains),
-            "outputs": np.where(rows, outputs.values, state.outputs),
-            "log_likelihood": np.where(accepted, log_likelihood, state.log_likelihood),
-            "gradients": gradients,
-        }
+            gradients = np.where(accepted[:, None], gradients, state.gradients)
+        return accepted, state.accepting(accepted, outputs, log_likelihood) | {"gradients": gradients}
 
     def _adapted(self, state: ChainState, rng: np.random.Generator) -> tuple[ChainState, Diagnostics]:
         """The end of a window of the warm-up."""
@@ -193,39 +185,37 @@ class Chains(Exact[ChainState]):
         donors = np.arange(len(lost))
         donors[lost] = rng.choice(donors[~lost], np.count_nonzero(lost))
         state = replace(emptied(state), scales=scales, root=root, restarted=state.restarted | lost)
-        own = ("chains", "outputs", "log_likelihood", "gradients", "scales")
-        copied = {name: rows[donors] for name in own if (rows := vars(state)[name]) is not None}
         figures = {"restarted": float(lost.sum())} | ({"r_hat": agreement} if agreement < np.inf else {})
-        return replace(state, **copied, due=int(1.25 * state.due)), figures
+        return replace(state, **state.taken(donors, "gradients", "scales"), due=int(_GROWTH * state.due)), figures
 
     def _checked(self, state: ChainState) -> tuple[ChainState, Diagnostics]:
         rough = r_hat(state.trace())  # far cheaper than the full test
         mixing = _mixing(state) if rough < _MIXED else Mixing(rough, 0, 0)
         done = mixing.within(_MIXED) and mixing.effective_size >= self.effective_size
         passed = np.array(astuple(mixing)) if done else None
-        return replace(state, done=done, passed=passed, due=int(1.25 * state.due)), {"r_hat": mixing.r_hat}
+        return replace(state, done=done, passed=passed, due=int(_GROWTH * state.due)), {"r_hat": mixing.r_hat}
 
     def answer(self, study: Study, state: ChainState, rng: np.random.Generator) -> Answer:
         assert state.outputs is not None
         if state.offered < SHORTEST_TRACE:
             ran = np.flatnonzero(np.isfinite(state.log_likelihood))
             ran = np.resize(ran, max(len(ran), 2))  # a result needs two draws
-            points, outputs, mixing = state.chains[ran], state.outputs[ran], UNMIXED
+            points, outputs, mixing = state.members[ran], state.outputs[ran], UNMIXED
         else:
             (points, outputs), mixing = pooled_draws(state), _mixing(state)
         verdict = _verdict(state, mixing, len(points))
         if verdict.level != "unreliable":
-            verdict = with_search(verdict, state.found(), study, float(state.heights().max()), points, outputs)
+            verdict = with_search(verdict, state.modes, study, float(state.log_posteriors().max()), points, outputs)
         return drawn(study, points, outputs, verdict, rng, diagnostics=mixing.figures(), failures_modelled=True)
 
 
-def _jumping(state: ChainState, modes: Mixture | None, rng: np.random.Generator) -> ChainState:
+def _independent(state: ChainState, modes: Mixture | None, rng: np.random.Generator) -> ChainState:
     """Proposals from the `modes`, unless all chains already sample the only one. Otherwise they are from the prior."""
     if modes is None or (state.warm and len(modes.means) == 1):
-        return changed(state, points=rng.standard_normal(state.chains.shape), strides=None, jump_ratio=None)
-    points = modes.draw(len(state.chains), rng)
-    new, old = (log_prior(at) - modes.log_density(at) for at in (points, state.chains))
-    return changed(state, points=points, strides=None, jump_ratio=new - old)
+        return changed(state, points=rng.standard_normal(state.members.shape), step_sizes=None, independence_ratio=None)
+    points = modes.draw(len(state.members), rng)
+    new, old = (log_prior(at) - modes.log_density(at) for at in (points, state.members))
+    return changed(state, points=points, step_sizes=None, independence_ratio=new - old)
 
 
 def _mixing(state: ChainState) -> Mixing:
@@ -241,7 +231,9 @@ def _verdict(state: ChainState, mixing: Mixing, draws: int) -> Verdict:
         advice = "They need more runs, or they sit in separate modes, which ek.SMC() can weigh."
         return Verdict("unreliable", (f"The chains have not mixed{found}. {advice}",))
     if not state.done:
-        level: Level = "approximate" if mixing.within(1.05) and mixing.effective_size >= ENOUGH_DRAWS else "unreliable"
+        level: Level = (
+            "approximate" if mixing.within(_NEARLY_MIXED) and mixing.effective_size >= ENOUGH_DRAWS else "unreliable"
+        )
         verdict = Verdict(level, (f"The chains stopped before they had passed their tests: {mixing}.",))
     else:
         verdict = Verdict("verified", (f"The sampler is exact, and its chains have mixed: {mixing}.",))

@@ -9,29 +9,50 @@ import numpy as np
 from enkal.core.failures import Outputs
 from enkal.core.method import Diagnostics, Goal, Method, State, Study
 from enkal.linalg.backend import Flags, Floats
-from enkal.samplers.exact.climbs import MOST_SEARCHED, Climbers
 from enkal.samplers.exact.modes import Modes
+from enkal.samplers.exact.search import MOST_SEARCHED, ModeSearch
 from enkal.samplers.mixture import Mixture
+from enkal.samplers.posterior import log_prior
 
 _MOST_FAILED = 400
-_FAILURE = 0.2
+"""So many failures in a row mean that the model is broken, wherever it is run."""
+
+_FAILURE_WEIGHT = 0.2
+"""A failed run may have been too long a step, or a crash that no step avoids, so it counts this much. The step size
+then stays put where a sixth of the runs work and all of those are accepted, and cannot collapse above that."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExactState(State):
-    """While there are `climbers`, the points are theirs. Once it has `searched`, `modes` is what they found."""
+    """`points` are proposals from `members`, or those of a `search`. Once it has `searched`, that found `modes`."""
 
+    members: Floats
+    outputs: Floats | None = None
+    log_likelihood: Floats
     failed_in_a_row: int = 0
-    climbers: dict[str, Any] | None = None
+    search: ModeSearch | None = None
     searched: bool = False
-    modes: dict[str, Any] | None = None
+    modes: Modes | None = None
 
-    def found(self) -> Modes | None:
-        return None if self.modes is None else Modes(**self.modes)
+    def log_posteriors(self) -> Floats:
+        return self.log_likelihood + log_prior(self.members)
 
-    def targets(self) -> Mixture | None:
-        """The modes that were found, to jump to."""
-        return None if self.modes is None else Modes(**self.modes).mixture()
+    def mode_mixture(self) -> Mixture | None:
+        return None if self.modes is None else self.modes.mixture()
+
+    def accepting(self, accepted: Flags, outputs: Outputs, log_likelihood: Floats) -> dict[str, Any]:
+        """The fields that change when these proposals are accepted."""
+        assert self.outputs is not None
+        return {
+            "members": np.where(accepted[:, None], self.points, self.members),
+            "outputs": np.where(accepted[:, None], outputs.values, self.outputs),
+            "log_likelihood": np.where(accepted, log_likelihood, self.log_likelihood),
+        }
+
+    def taken(self, rows: Any, *others: str) -> dict[str, Any]:
+        """These rows of each field that has one for each member."""
+        names = ("members", "outputs", "log_likelihood", *others)
+        return {name: array[rows] for name in names if (array := vars(self)[name]) is not None}
 
 
 S = TypeVar("S", bound=ExactState)
@@ -50,33 +71,30 @@ class Exact(Method[S]):
 
     @abstractmethod
     def resumed(self, state: S, rng: np.random.Generator) -> S:
-        """The state with the sampler's next proposals, once the climbers are back."""
+        """The state with the sampler's next proposals, once the search is over."""
 
     def runs_needed(self, state: S) -> int:
-        # Hundreds of failures in a row mean that the model is broken, wherever it is run.
         return int(state.failed_in_a_row + len(state.points) >= _MOST_FAILED)
 
     def step(self, study: Study, state: S, outputs: Outputs, rng: np.random.Generator) -> tuple[S, Diagnostics]:
-        if (
-            failed := 0 if len(outputs.chi_square) else state.failed_in_a_row + len(outputs.ok)
-        ) != state.failed_in_a_row:
+        failed = 0 if len(outputs.chi_square) else state.failed_in_a_row + len(outputs.ok)
+        if failed != state.failed_in_a_row:
             state = replace(state, failed_in_a_row=failed)
-        if state.climbers is None:
+        if state.search is None:
             return self.sampled(study, state, outputs, rng)
-        climbers = Climbers(**state.climbers).advanced(study, outputs)
-        diagnostics = {"climbers": float(np.count_nonzero(climbers.left > 0))}
-        if not climbers.done:
-            return replace(state, climbers=vars(climbers), points=climbers.points()), diagnostics
-        modes = Modes.of(climbers)
-        return self.resumed(replace(state, climbers=None, modes=vars(modes) if modes else None), rng), diagnostics
+        search = state.search.advanced(study, outputs)
+        diagnostics = {"climbers": float(np.count_nonzero(search.steps_left > 0))}
+        if len(search.active):
+            return replace(state, search=search, points=search.points()), diagnostics
+        return self.resumed(replace(state, search=None, modes=Modes.of(search)), rng), diagnostics
 
     def paused(self, study: Study, state: S, best: Floats, rng: np.random.Generator) -> S:
-        """The state that sends out the climbers, if the parameters are few enough. `best` is the best point so far."""
+        """The state that begins the search, if the parameters are few enough. `best` is the best point so far."""
         state = replace(state, searched=True)
         if len(best) > MOST_SEARCHED:
             return self.resumed(state, rng)
-        climbers = Climbers.sent(study, best, rng)
-        return replace(state, climbers=vars(climbers), points=climbers.points())
+        search = ModeSearch.begun(study, best, rng)
+        return replace(state, search=search, points=search.points())
 
 
 def changed(state: S, **changes: Any) -> S:
@@ -86,10 +104,6 @@ def changed(state: S, **changes: Any) -> S:
     return new
 
 
-def stride_changes(accepted: Flags, ok: Flags, aim: float) -> Floats:
-    """How each proposal would change the log of the stride, so that about a share `aim` of those that run is accepted.
-
-    A failed run may have been too long a step, or a crash that no stride avoids. So it counts a little: the stride
-    stays put where a sixth of the runs work and all of those are accepted, and cannot collapse above that.
-    """
-    return np.where(ok, accepted - aim, -_FAILURE * (1 - aim))
+def step_size_changes(accepted: Flags, ok: Flags, aim: float) -> Floats:
+    """How each proposal would change the log of the step size, so that a share `aim` of those that run is accepted."""
+    return np.where(ok, accepted - aim, -_FAILURE_WEIGHT * (1 - aim))

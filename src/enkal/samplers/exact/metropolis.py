@@ -22,11 +22,11 @@ class RandomWalk(Chains):
 
     acceptance = 0.25
 
-    def move(self, state: ChainState, strides: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
-        return state.chains + strides * coloured(noise, state.root), noise
+    def move(self, state: ChainState, step_sizes: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
+        return state.members + step_sizes * coloured(noise, state.root), noise
 
     def log_ratio(self, state: ChainState, gradients: Any) -> Floats:
-        return 0.5 * _fall(state.chains, state.points)
+        return 0.5 * _fall(state.members, state.points)
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class PCN(Chains):
     longest = 1.0
     learns_shape = False
 
-    def move(self, state: ChainState, strides: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
-        return (1 - strides**2) ** 0.5 * state.chains + strides * noise, noise
+    def move(self, state: ChainState, step_sizes: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
+        return (1 - step_sizes**2) ** 0.5 * state.members + step_sizes * noise, noise
 
     def log_ratio(self, state: ChainState, gradients: Any) -> None:
         return None
@@ -65,14 +65,14 @@ class MALA(Chains):
     acceptance = 0.55
     uses_gradients = True
 
-    def move(self, state: ChainState, strides: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
-        kicks = noise + _push(state.gradients, state.root, strides)
-        return state.chains + strides * coloured(kicks, state.root), kicks
+    def move(self, state: ChainState, step_sizes: Floats | float, noise: Floats) -> tuple[Floats, Floats]:
+        increments = noise + _drift(state.gradients, state.root, step_sizes)
+        return state.members + step_sizes * coloured(increments, state.root), increments
 
     def log_ratio(self, state: ChainState, gradients: Any) -> Floats:
-        assert state.kicks is not None
-        back = state.kicks + _push(gradients, state.root, state.strides)
-        return 0.5 * (_fall(state.chains, state.points) + _fall(state.noise, back))
+        assert state.increments is not None
+        back = state.increments + _drift(gradients, state.root, state.step_sizes)
+        return 0.5 * (_fall(state.members, state.points) + _fall(state.noise, back))
 
 
 def _fall(old: Any, new: Floats) -> Floats:
@@ -80,7 +80,7 @@ def _fall(old: Any, new: Floats) -> Floats:
     return np.vecdot(old - new, old + new)
 
 
-def _push(gradients: Any, root: Floats, strides: Any) -> Floats:
+def _drift(gradients: Any, root: Floats, step_sizes: Any) -> Floats:
     """The drift in units of the noise. It is cut short on steep slopes, where every full step would overshoot."""
     slopes, most = coloured(gradients, root.T), 1 + 2 * gradients.shape[1] ** 0.5
-    return slopes * np.minimum(0.5 * strides, most * (np.vecdot(slopes, slopes)[:, None] + 1e-300) ** -0.5)
+    return slopes * np.minimum(0.5 * step_sizes, most * (np.vecdot(slopes, slopes)[:, None] + 1e-300) ** -0.5)

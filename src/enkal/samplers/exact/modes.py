@@ -1,4 +1,4 @@
-"""What the climbers found: modes for a sampler to jump to, and how far its verdict can rest on their search."""
+"""What the search found: modes for a sampler to propose from, and how far its verdict can rest on them."""
 
 from dataclasses import dataclass
 
@@ -6,59 +6,60 @@ import numpy as np
 from scipy import special
 
 from enkal.core.method import Study
-from enkal.core.verdict import Verdict
+from enkal.core.verdict import Level, Verdict
 from enkal.linalg.backend import Floats, blocks
-from enkal.samplers.exact.climbs import MOST_SEARCHED, Climbers
+from enkal.samplers.exact.search import MOST_SEARCHED, ModeSearch
 from enkal.samplers.mixture import Mixture, floored
 from enkal.samplers.posterior import ENOUGH_DRAWS, negligible, precisions
 
-_MOST_TARGETS = 8
-_MOST_UNVISITED = 0.02  # of the mass
-_LIGHTEST = 10.0  # a mode is dropped if the log of its mass seems lower than the heaviest's by this
-_SAME_HEIGHT, _AGREED = 0.5, 3
-_MOST_STRAYS = 0.15
+_MOST_PROPOSED = 8  # modes. Each takes its part of the independence moves
+_MOST_UNVISITED, _FAR_TOO_MUCH = 0.02, 0.1  # of the mass, in modes without a draw
+_LIGHTEST, _AS_HEAVY = 10.0, 2.0  # gaps in the log of the mass: that drops a mode, and that Laplace's error explains
+_SAME_MODE = 2.0  # standard deviations
+_SAME_LOG_POSTERIOR, _AGREED = 0.5, 3
+_MOST_SINGLETONS, _FEWEST_DESCENTS = 0.15, 16
 _RARE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Modes:
-    """The modes by Laplace's approximation, heaviest first. There are none if each climb ended on a massless spike.
+    """The modes by Laplace's approximation, heaviest first. There are none if each descent ended on a massless spike.
 
-    `height` is the log-posterior of the first, if it is about as heavy as what the sampler had found, or heavier.
-    Of the `climbs`, `strays` ended at a height that hardly any other did. Their share estimates the chance that one
-    more would end somewhere new.
+    `log_posterior` is that of the first, if it is about as heavy as what the sampler had found, or heavier.
+    Of the `descents`, `singletons` ended at a value that hardly any other did. Their share estimates the chance that
+    one more would end somewhere new.
     """
 
     shares: Floats
     means: Floats
     covariances: Floats
-    height: float
-    climbs: int
-    strays: int
+    log_posterior: float
+    descents: int
+    singletons: int
 
     @classmethod
-    def of(cls, climbers: Climbers) -> "Modes | None":
-        ran = np.isfinite(climbers.heights)
+    def of(cls, search: ModeSearch) -> "Modes | None":
+        ran = np.isfinite(search.log_posteriors)
         if not ran.any():
             return None
-        places, heights, roots = climbers.places[ran], climbers.heights[ran], climbers.roots[ran]
+        centres, logs, roots = search.centres[ran], search.log_posteriors[ran], search.roots[ran]
         variances = np.vecdot(roots, roots)
-        masses, home = climbers.masses()[ran], -np.inf if climbers.home is None else climbers.home
+        masses, known = search.masses()[ran], -np.inf if search.known_mass is None else search.known_mass
         kept: list[int] = []
-        uncovered = masses > max(masses.max(), home) - _LIGHTEST
+        uncovered = masses > max(masses.max(), known) - _LIGHTEST
         while uncovered.any():
             kept.append(heaviest := int(np.where(uncovered, masses, -np.inf).argmax()))
-            apart = (places - places[heaviest]) @ roots[heaviest].T / variances[heaviest]
-            uncovered &= np.vecdot(apart, apart) > 4
-        alike = (np.abs(heights - heights[:, None]) < _SAME_HEIGHT).sum(axis=1)
+            apart = (centres - centres[heaviest]) @ roots[heaviest].T / variances[heaviest]
+            uncovered &= np.vecdot(apart, apart) > _SAME_MODE**2
+        alike = (np.abs(logs - logs[:, None]) < _SAME_LOG_POSTERIOR).sum(axis=1)
         covariances = floored(roots[kept].mT @ roots[kept], variances[kept].sum(axis=1)[:, None, None])
-        height = float(heights[masses.argmax()]) if masses.max() > home - 2 else -np.inf
+        first = float(logs[masses.argmax()]) if masses.max() > known - _AS_HEAVY else -np.inf
         shares = np.exp(masses[kept] - np.logaddexp.reduce(masses[kept]))
-        return cls(shares, places[kept], covariances, height, len(heights), int((alike < _AGREED).sum()))
+        return cls(shares, centres[kept], covariances, first, len(logs), int((alike < _AGREED).sum()))
 
     def mixture(self) -> Mixture | None:
         """The heaviest few, in equal parts."""
-        count = min(len(self.means), _MOST_TARGETS)
+        count = min(len(self.means), _MOST_PROPOSED)
         return Mixture(np.full(count, 1 / count), self.means[:count], self.covariances[:count]) if count else None
 
     def unvisited(self, draws: Floats) -> float:
@@ -83,23 +84,27 @@ def with_search(
     has stopped finding new modes.
     """
     size = study.problem.prior.size
-    if modes is not None and (gap := modes.height - highest) > negligible(size):
+    if modes is not None and (gap := modes.log_posterior - highest) > negligible(size):
         reason = f"A search found a mode with a log-posterior {gap:.3g} above every draw's, which they never reached."
         return verdict.lowered("unreliable", f"{reason} Find it with ek.optimize, and centre the prior nearer to it.")
     if modes is not None and (lacking := modes.unvisited(draws)) > _MOST_UNVISITED:
         reason = f"A search found {len(modes.means)} modes, and no draw lies in some that seem to hold {lacking:.0%} of"
         advice = "Narrow the prior to the modes that matter, or remove the model's symmetries."
-        return verdict.lowered("unreliable" if lacking > 0.1 else "approximate", f"{reason} the mass. {advice}")
-    if modes is not None and modes.strays <= _MOST_STRAYS * modes.climbs and modes.climbs >= 16:
+        level: Level = "unreliable" if lacking > _FAR_TOO_MUCH else "approximate"
+        return verdict.lowered(level, f"{reason} the mass. {advice}")
+    if modes is not None and modes.descents >= max(modes.singletons / _MOST_SINGLETONS, _FEWEST_DESCENTS):
         return verdict.noting(
-            f"{modes.climbs} climbs from a widened prior found no mode that the draws lack. No test can rule out "
+            f"{modes.descents} descents from a widened prior found no mode that the draws lack. No test can rule out "
             "one so narrow that no slope leads to it."
         )
-    if modes is None:
-        why = f"no search for other modes is made above {MOST_SEARCHED} parameters" * (size > MOST_SEARCHED)
-        why = why or "the search for other modes had no run that worked"
+    if size > MOST_SEARCHED:
+        why = f"no search for other modes is made above {MOST_SEARCHED} parameters"
+    elif modes is None:
+        why = "the search for other modes had no run that worked"
     else:
-        why = f"of the {modes.climbs} climbs from a widened prior that ran, {modes.strays} ended each on its own"
+        why = (
+            f"of the {modes.descents} descents from a widened prior that ran, {modes.singletons} ended each on its own"
+        )
     if _poor(study, outputs):
         reason = f"The fit is poor, so even a small mode that fits well would outweigh these draws, and {why}."
         return verdict.lowered("approximate", f"{reason} Check the noise and the model, or narrow the prior.")

@@ -7,57 +7,57 @@ from scipy import special
 
 from enkal.core.failures import Outputs, least_survivors
 from enkal.core.method import Answer, Diagnostics, Study
+from enkal.core.smc import correlations, metropolis, next_stage, unfinished
 from enkal.core.verdict import Verdict
 from enkal.core.weights import RESAMPLINGS, Resampling
 from enkal.errors import counted, one_of
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.problem import Problem
-from enkal.samplers.exact.method import Exact, ExactState, stride_changes
+from enkal.samplers.exact.method import Exact, ExactState, step_size_changes
 from enkal.samplers.exact.modes import with_search
 from enkal.samplers.exact.smc_moves import proposals
 from enkal.samplers.posterior import drawn, log_likelihoods, log_prior, require
-from enkal.samplers.tempering import log_constant, next_stage, unfinished
 
 _FORGOTTEN = 0.2
 """A pass of moves ends once no feature of the particles correlates by more than this with its value before it."""
 
 _MOST_SWEEPS = 100
 _LAST_PASSES, _MOST_PASSES = 3, 20
-_ENOUGH_PARTICLES = 1000
+_ENOUGH_PARTICLES = 1000  # to hold ten in a mode or tail with 1% of the mass
+_ENOUGH_TO_START = 50
 _ACCEPTANCE = 0.3
+_JITTER = 0.5  # the sd of the log of each particle's step size
+_STEP_SIZES, _INDEPENDENT_SHARES = (1e-12, 0.9), (0.1, 0.75)  # ranges, in which neither kind of move dies out
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SMCState(ExactState):
-    """`points` are proposals from `particles`, and `log_ratio` is their acceptance ratio without the likelihoods.
+    """`log_ratio` is the proposals' acceptance ratio without the likelihoods. Some are `independent` draws.
 
-    At temperature 0 they are instead the particles whose runs have yet to work.
+    At temperature 0 the points are instead the particles whose runs have yet to work.
     `origin` holds the particles' features when this pass of `sweeps` moves began. A temperature takes `passes`
     until the means have `settled`. `unsettled` counts those where they never did. `moments` holds the features' means
     and sds at the start of each of this temperature's passes.
-    `highest` is the best log-posterior of a proposal, and `summit` is that proposal. The likelihood times
-    exp(`log_weights`) is a jump's importance weight. `jumped` holds the logs of the count, the sum and the sum of
-    squares of those weights, since the search for modes.
+    `highest` is the best log-posterior of a proposal, and `best` is that proposal. The likelihood times
+    exp(`log_weights`) is an independent draw's importance weight. `weight_sums` holds the logs of the count, the sum
+    and the sum of squares of those weights, since the search for modes.
     """
 
-    particles: Floats
-    outputs: Floats | None = None
-    log_likelihood: Floats
     log_ratio: Floats | None = None
-    jumps: Flags | None = None
+    independent: Flags | None = None
     log_weights: Floats | None = None
-    jumped: Floats | None = None
+    weight_sums: Floats | None = None
     origin: Floats | None = None
     moments: Floats | None = None
     temperature: float = 0.0
-    stride: float = 0.5
-    jump_share: float = 0.5
+    step_size: float = 0.5
+    independent_share: float = 0.5
     sweeps: int = 0
     passes: int = 0
     unsettled: int = 0
     settled: bool = False
     highest: float = -np.inf
-    summit: Floats
+    best: Floats
     log_evidence: float = 0.0
     evidence_variance: float = 0.0
 
@@ -89,51 +89,51 @@ class SMC(Exact[SMCState]):
 
     def runs_needed(self, state: SMCState) -> int:
         if state.outputs is None:
-            return min(least_survivors(len(state.points)), 50)
+            return min(least_survivors(len(state.points)), _ENOUGH_TO_START)
         return super().runs_needed(state) if state.temperature else 0
 
     def start(self, study: Study, rng: np.random.Generator) -> SMCState:
         require(self, study)
         points = rng.standard_normal((study.members, study.problem.prior.size))
-        return SMCState(
-            points=points, particles=points, summit=points[0], log_likelihood=np.full(study.members, -np.inf)
-        )
+        return SMCState(points=points, members=points, best=points[0], log_likelihood=np.full(study.members, -np.inf))
 
     def sampled(
         self, study: Study, state: SMCState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[SMCState, Diagnostics]:
         proposed = log_likelihoods(study, outputs)
-        # Jumps to the climbers' modes find their summits whether or not they hold any mass.
-        if state.modes is None and (heights := proposed + log_prior(state.points)).max() > state.highest:
-            state = replace(state, highest=float(heights.max()), summit=state.points[heights.argmax()].copy())
+        # Draws from the search's modes find their peaks whether or not they hold any mass.
+        if state.modes is None and (logs := proposed + log_prior(state.points)).max() > state.highest:
+            state = replace(state, highest=float(logs.max()), best=state.points[logs.argmax()].copy())
         diagnostics = {"temperature": state.temperature}
         if state.temperature == 0:
             state = _filled(state, outputs, proposed)
             failed = np.isinf(state.log_likelihood)
             # Only a failure that repeats means zero likelihood. Chance ones would lower the evidence by their share.
             if failed.any() and outputs.ok.any():
-                return replace(state, points=state.particles[failed]), diagnostics
+                return replace(state, points=state.members[failed]), diagnostics
             state = self._heated(state, rng)
         else:
             state, diagnostics["accepted"] = _tested(state, outputs, proposed, rng)
             state, diagnostics["memory"] = self._reviewed(state, rng)
         if state.temperature == 1 and not state.searched:
-            return self.paused(study, state, state.summit, rng), diagnostics
+            return self.paused(study, state, state.best, rng), diagnostics
         return state if state.done else self.resumed(state, rng), diagnostics
 
     def resumed(self, state: SMCState, rng: np.random.Generator) -> SMCState:
-        count = len(state.particles)
-        jumps = rng.random(count) < state.jump_share
-        strides = np.minimum(state.stride * np.exp(0.5 * rng.standard_normal(count)), 1)
-        points, log_ratio, log_weights = proposals(state.particles, strides, jumps, state.targets(), rng)
-        return replace(state, points=points, log_ratio=log_ratio, jumps=jumps, log_weights=log_weights)
+        count = len(state.members)
+        independent = rng.random(count) < state.independent_share
+        step_sizes = np.minimum(state.step_size * np.exp(_JITTER * rng.standard_normal(count)), 1)
+        points, log_ratio, log_weights = proposals(state.members, step_sizes, independent, state.mode_mixture(), rng)
+        return replace(state, points=points, log_ratio=log_ratio, independent=independent, log_weights=log_weights)
 
     def _reviewed(self, state: SMCState, rng: np.random.Generator) -> tuple[SMCState, float]:
         """Ends the pass once the particles have forgotten its start. Also gives the correlation that remains."""
         assert state.origin is not None
         assert state.moments is not None
         features = _features(state)
-        memory = _memory(state.origin, features)
+        left = correlations(state.origin, features)
+        # The misfit may be the same everywhere, but a coordinate that is has not moved.
+        memory = 1.0 if np.isnan(left[:-2]).any() else float(np.nanmax(left))
         count, width = features.shape
         chance = np.sqrt(2 * np.log(2 * width) / count)  # the largest of so many correlations among independent draws
         mixed = memory < max(_FORGOTTEN, min(chance + 0.1, 0.5))
@@ -150,13 +150,10 @@ class SMC(Exact[SMCState]):
         return replace(state, done=True) if state.temperature == 1 else self._heated(state, rng), memory
 
     def _heated(self, state: SMCState, rng: np.random.Generator) -> SMCState:
-        assert state.outputs is not None
-        stage = next_stage(state.log_likelihood, state.temperature, self.resampling, rng)
+        stage = next_stage(state.log_likelihood, state.temperature, rng, self.resampling)
         state = replace(
             state,
-            particles=state.particles[stage.rows],
-            outputs=state.outputs[stage.rows],
-            log_likelihood=state.log_likelihood[stage.rows],
+            **state.taken(stage.rows),
             temperature=stage.temperature,
             log_evidence=state.log_evidence + stage.log_gain,
             # Each pass leaves up to this correlation, which adds to the variance as in an autoregression.
@@ -170,25 +167,24 @@ class SMC(Exact[SMCState]):
         figures = _evidence(study, state) if state.temperature == 1 else {}
         order = rng.permutation(study.members)  # neighbours share ancestors
         order = order[np.isfinite(state.log_likelihood[order])]
-        points, outputs = state.particles[order], state.outputs[order]
+        points, outputs = state.members[order], state.outputs[order]
         if (verdict := _verdict(state)).level != "unreliable":
-            verdict = with_search(verdict, state.found(), study, _highest(state), points, outputs)
+            verdict = with_search(verdict, state.modes, study, float(state.log_posteriors().max()), points, outputs)
         return drawn(study, points, outputs, verdict, rng, diagnostics=figures, failures_modelled=True)
 
 
 def _evidence(study: Study, state: SMCState) -> Diagnostics:
-    """From the temperatures. They miss a mode that only the climbers found, and then the jumps give clearly more."""
+    """From the temperatures. They miss a mode that only the search found, and then the weights give clearly more."""
     estimate, sd = state.log_evidence, state.evidence_variance**0.5
-    if state.jumped is not None and np.isfinite(state.jumped).all():
-        count, total, squares = state.jumped.tolist()
+    if state.weight_sums is not None and np.isfinite(state.weight_sums).all():
+        count, total, squares = state.weight_sums.tolist()
         own_sd = max(np.exp(squares - 2 * total) - np.exp(-count), 0) ** 0.5
         if total - count - estimate > 3 * np.hypot(sd, own_sd):
             estimate, sd = total - count, own_sd
-    return {"log_evidence": estimate + log_constant(study.problem.observations), "log_evidence_sd": sd}
-
-
-def _highest(state: SMCState) -> float:
-    return float((state.log_likelihood + log_prior(state.particles)).max())
+    observations = study.problem.observations
+    terms = observations.size + len(observations.unknown_sds)  # each unknown sd was integrated over its normal score
+    constant = -0.5 * float(terms * np.log(2 * np.pi) + observations.noise.log_determinant())
+    return {"log_evidence": estimate + constant, "log_evidence_sd": sd}
 
 
 def _filled(state: SMCState, outputs: Outputs, found: Floats) -> SMCState:
@@ -201,57 +197,43 @@ def _filled(state: SMCState, outputs: Outputs, found: Floats) -> SMCState:
 
 
 def _tested(state: SMCState, outputs: Outputs, proposed: Floats, rng: np.random.Generator) -> tuple[SMCState, float]:
-    """The state after the Metropolis test, with the next sweep's moves tuned, and the share that was accepted."""
+    """The state after the Metropolis test, with the next sweep's moves tuned, and the share that was accepted.
+
+    Each kind of move gets a share in proportion to the correlation that it removes.
+    """
     assert state.log_ratio is not None
-    assert state.jumps is not None
-    assert state.outputs is not None
-    change = state.temperature * (proposed - state.log_likelihood) + state.log_ratio
-    accepted = change > -rng.standard_exponential(len(change))
-    of_jumps, of_steps = (
-        (accepted[kind].sum() + _ACCEPTANCE) / (kind.sum() + 1) for kind in (state.jumps, ~state.jumps)
+    assert state.independent is not None
+    independent, temperature = state.independent, state.temperature
+    accepted = metropolis(temperature * proposed + state.log_ratio, temperature * state.log_likelihood, rng)
+    of_draws, of_steps = (
+        (accepted[kind].sum() + _ACCEPTANCE) / (kind.sum() + 1) for kind in (independent, ~independent)
     )
-    growth = stride_changes(accepted, outputs.ok, _ACCEPTANCE)[~state.jumps]
-    gain_of_steps = of_steps * (1 - np.sqrt(1 - state.stride**2))
+    growth = step_size_changes(accepted, outputs.ok, _ACCEPTANCE)[~independent]
+    gain_of_steps = of_steps * (1 - np.sqrt(1 - state.step_size**2))
+    share = of_draws / (of_draws + gain_of_steps) * min(10 * of_draws, 1)
+    if state.modes is not None and state.log_weights is not None and independent.any():
+        weights = (proposed + state.log_weights)[independent]
+        sums = np.r_[np.log(len(weights)), special.logsumexp([weights, 2 * weights], axis=1)]
+        state = replace(state, weight_sums=sums if state.weight_sums is None else np.logaddexp(state.weight_sums, sums))
     return replace(
         state,
-        particles=np.where(accepted[:, None], state.points, state.particles),
-        outputs=np.where(accepted[:, None], outputs.values, state.outputs),
-        log_likelihood=np.where(accepted, proposed, state.log_likelihood),
-        stride=float(np.clip(state.stride * np.exp(2 * growth.sum() / (len(growth) + 1)), 1e-12, 0.9)),
-        jump_share=float(np.clip(of_jumps / (of_jumps + gain_of_steps) * min(10 * of_jumps, 1), 0.1, 0.75)),
+        **state.accepting(accepted, outputs, proposed),
+        step_size=float(np.clip(state.step_size * np.exp(2 * growth.sum() / (len(growth) + 1)), *_STEP_SIZES)),
+        independent_share=float(np.clip(share, *_INDEPENDENT_SHARES)),
         sweeps=state.sweeps + 1,
-        jumped=_jumped(state, proposed),
     ), float(accepted.mean())
-
-
-def _jumped(state: SMCState, proposed: Floats) -> Floats | None:
-    if state.modes is None or state.log_weights is None or state.jumps is None or not state.jumps.any():
-        return state.jumped
-    weights = (proposed + state.log_weights)[state.jumps]
-    sums = np.r_[np.log(len(weights)), special.logsumexp([weights, 2 * weights], axis=1)]
-    return sums if state.jumped is None else np.logaddexp(state.jumped, sums)
 
 
 def _features(state: SMCState) -> Floats:
     """The coordinates, the misfit, and the density. In the last, even a few particles in a narrow mode stand out."""
     misfit = -state.temperature * state.log_likelihood
-    heights = log_prior(state.particles) - misfit
-    return np.column_stack([state.particles, misfit, np.exp(heights - heights.max())])
+    logs = log_prior(state.members) - misfit
+    return np.column_stack([state.members, misfit, np.exp(logs - logs.max())])
 
 
 def _moments(features: Floats) -> Floats:
     """Their means, and their sds, which are 0 and not round-off for a constant one."""
     return np.array([features.mean(axis=0), features.std(axis=0) * (np.ptp(features, axis=0) > 0)])
-
-
-def _memory(before: Floats, after: Floats) -> float:
-    """The largest correlation between a feature's two values."""
-    old, new = _moments(before), _moments(after)
-    varied = np.minimum(old[1], new[1]) > 0
-    if not varied[:-2].all():  # the misfit may be the same everywhere, but not a coordinate
-        return 1.0
-    covariances = ((before - old[0]) * (after - new[0])).mean(axis=0)[varied]
-    return float((covariances / old[1, varied] / new[1, varied]).max())
 
 
 def _shift(old: Floats, new: Floats) -> float:
@@ -261,7 +243,7 @@ def _shift(old: Floats, new: Floats) -> float:
 
 
 def _verdict(state: SMCState) -> Verdict:
-    count, dimension = state.particles.shape
+    count, dimension = state.members.shape
     if state.temperature < 1:
         return unfinished(state.temperature)
     if not state.done:
@@ -282,7 +264,7 @@ def _verdict(state: SMCState) -> Verdict:
         verdict = verdict.lowered(
             "approximate", f"{count} particles may miss a mode or a tail. Use {_ENOUGH_PARTICLES} or more."
         )
-    gap = state.highest - _highest(state)
+    gap = state.highest - float(state.log_posteriors().max())
     if gap > 3 + dimension**0.5:
         verdict = verdict.lowered(
             "unreliable",

@@ -5,7 +5,8 @@ import numpy as np
 from enkal.linalg.backend import Flags, Floats
 from enkal.samplers.posterior import log_prior, negligible
 
-_MOST_DENSE = 200
+_MOST_DENSE = 200  # parameters
+_PROGRESS = 0.02  # a chain that closes this share of its gap to the best in half a window is still on its way
 
 
 def first_root(dimension: int) -> Floats:
@@ -22,8 +23,8 @@ def tuned_scales(scales: Floats, change: Floats, chains: Floats, log_likelihood:
 
     A chain that fitted its own steps to a narrow mode could never leave it, and the mode would collect them all.
     """
-    logs, heights = np.maximum(np.log(scales) + change, -200), log_likelihood + log_prior(chains)
-    peers = heights >= heights.max() - negligible(chains.shape[1])
+    logs, log_posteriors = np.maximum(np.log(scales) + change, -200), log_likelihood + log_prior(chains)
+    peers = log_posteriors >= log_posteriors.max() - negligible(chains.shape[1])
     logs[peers] = logs @ peers / np.count_nonzero(peers)
     return np.exp(logs)
 
@@ -52,15 +53,15 @@ def learned_root(root: Floats, paths: Floats) -> tuple[Floats, float]:
 
 
 def stranded(trace: Floats, scales: Floats) -> Flags:
-    """The chains that have stopped climbing, in places that hold no mass worth counting.
+    """The chains that have stopped improving, in places that hold no mass worth counting.
 
     A place's mass is its density times its volume, for which the chain's own step size stands in. A wide, low mode
     therefore keeps its chains, and if they cannot mix with the others the verdict says so.
     """
     dimension, half = trace.shape[2] - 1, len(trace) // 2
-    heights = np.maximum(trace[:, :, -1] + log_prior(trace[:, :, :-1]), -1e300)
-    early, late = heights[:half].mean(axis=0), heights[half:].mean(axis=0)
+    log_posteriors = np.maximum(trace[:, :, -1] + log_prior(trace[:, :, :-1]), -1e300)
+    early, late = log_posteriors[:half].mean(axis=0), log_posteriors[half:].mean(axis=0)
     best = int(late.argmax())
     gap = late[best] - late
     mass_gap = gap + dimension * np.minimum(np.log(scales[best] / scales), 0)
-    return (mass_gap > negligible(dimension)) & (late - early < 0.02 * gap)
+    return (mass_gap > negligible(dimension)) & (late - early < _PROGRESS * gap)

@@ -10,6 +10,7 @@ from enkal.core.ensemble import EnsembleState, advanced, finished, spread
 from enkal.core.failures import Outputs
 from enkal.core.localized import KalmanMethod, is_localized, localized_step
 from enkal.core.method import Answer, Diagnostics, Goal, Study
+from enkal.core.smc import unfinished
 from enkal.core.steps import adaptive_step
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError, one_of, positive_number, whole_number
@@ -19,6 +20,7 @@ from enkal.linalg.localization.tapers import check_localization
 from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.problem.problem import Problem
 from enkal.samplers.kalman.gaussian_checks import gaussian_verdict, localized_verdict
+from enkal.samplers.posterior import drawn
 
 _NEAR_ENOUGH = 0.9
 """Of the weight that an unknown noise level gives the data. Its estimate moves with each step, and is never met."""
@@ -120,15 +122,8 @@ class ESMDA(KalmanMethod[ESMDAState]):
         elif state.applied is None and self._arrived(state):
             verdict = Verdict("unreliable", ("Every step was taken, but the final members have not been run.",))
         else:
-            share = f"{state.time:.2g}" if state.applied is None else "part"
-            reason = f"Only {share} of the data's weight has been applied, so the draws are too like the prior."
-            verdict = Verdict("unreliable", (reason,))
-        observations, sds = study.problem.observations, None
-        if observations.unknown_sds:
-            sds = Likelihood.of(observations).draw_sds(observations.residuals(state.outputs), rng)
-        return Answer(
-            points=state.points, outputs=state.outputs, emulated=not state.done, verdict=verdict, noise_sds=sds
-        )
+            verdict = unfinished(state.time if state.applied is None else None)
+        return drawn(study, state.points, state.outputs, verdict, rng, emulated=not state.done)
 
     @property
     def _count(self) -> int | None:

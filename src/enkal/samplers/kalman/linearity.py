@@ -7,8 +7,8 @@ from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.posterior import precisions
 
-_MOST_ROWS = 2000
-_TOO_NONLINEAR = 1.0
+_MOST_ROWS = 2000  # more draws would add only time
+_TOO_NONLINEAR = 1.0  # an error of this sd in the log-likelihood leaves about a third of the draws effective
 
 
 def regression(points: Floats, outputs: Floats) -> tuple[Floats, Floats]:

@@ -13,11 +13,11 @@ from enkal.errors import InputError, positive_number, whole_number
 from enkal.problem.problem import Problem
 from enkal.samplers.kalman.linearity import with_nonlinearity
 from enkal.samplers.particles import flow
-from enkal.samplers.particles.pace import with_tails
 from enkal.samplers.particles.stationary import StationaryState, recorded, stationary_draws
+from enkal.samplers.particles.unknown_noise import with_tails
 from enkal.samplers.posterior import drawn, log_likelihoods, log_prior, require
 
-_LARGEST_POWER = 2.0
+_LARGEST_POWER = 2.0  # higher ones converge little faster, and leave fewer effective members
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,17 @@ class CBS(Method[StationaryState]):
     def step(
         self, study: Study, state: StationaryState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[StationaryState, Diagnostics]:
-        points, swarm = state.points, flow.landed(study, state, outputs, rng)
-        heights = log_likelihoods(study, outputs) + log_prior(points)
-        power = tempering_step(heights, _LARGEST_POWER, len(outputs.chi_square) / 2)
-        weights = normalised(power * heights)
+        points, ensemble = state.points, flow.ensemble_after(study, state, outputs, rng)
+        log_posteriors = log_likelihoods(study, outputs) + log_prior(points)
+        power = tempering_step(log_posteriors, _LARGEST_POWER, len(outputs.chi_square) / 2)
+        weights = normalised(power * log_posteriors)
         mean = weights @ points
         variance = (1 - self.memory**2) * (1 + power) / (1 - 1 / max(effective_size(weights), 2))
         root = np.linalg.qr(np.sqrt(variance * weights)[:, None] * (points - mean), mode="r")
         moved = mean + self.memory * (points - mean) + rng.standard_normal(points.shape) @ root
         time = state.time + (1 - self.memory) * power / (1 + power)  # the rate at which a Gaussian's mean converges
-        state = replace(state, points=moved, particles=swarm.points, outputs=swarm.outputs, time=time)
-        return recorded(state, swarm, 0.25, self.effective_size, None), {"time": time, "power": power}
+        state = replace(state, points=moved, particles=ensemble.points, outputs=ensemble.outputs, time=time)
+        return recorded(state, ensemble, 0.25, self.effective_size, None), {"time": time, "power": power}
 
     def answer(self, study: Study, state: StationaryState, rng: np.random.Generator) -> Answer:
         points, outputs, found = stationary_draws(state)

@@ -15,12 +15,17 @@ from enkal.problem.problem import Problem
 from enkal.samplers.kalman.linearity import emulated_outputs, noise_weights, unadjusted_verdict
 from enkal.samplers.particles import flow, settings
 from enkal.samplers.particles.bandwidth import Bandwidth, checked_bandwidth, curvature_root, kernel_root
-from enkal.samplers.particles.equilibrium import EquilibriumState, draw_count, reviewed, with_rest
+from enkal.samplers.particles.equilibrium import DeterministicFlow, EquilibriumState, draw_count, reviewed, with_rest
 from enkal.samplers.particles.kernels import KernelDensity
 from enkal.samplers.particles.mobility import Global
-from enkal.samplers.particles.pace import heavy_tailed
+from enkal.samplers.particles.unknown_noise import heavy_tailed
 from enkal.samplers.posterior import drawn, log_prior, precisions, require
 from enkal.samplers.scores import scores_of
+
+_WIDEST, _NARROWEST = 3.0, 0.6
+"""The kernel's variance and the draws', as shares of the posterior's, beyond which the draws are of no use."""
+
+_FOR_THE_TOTAL = 40_000  # draws, which give the density's constant to about half a percent
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,7 +37,7 @@ class FokkerPlanckState(EquilibriumState):
 
 
 @dataclass(frozen=True)
-class FokkerPlanck(flow.Flow[FokkerPlanckState]):
+class FokkerPlanck(DeterministicFlow[FokkerPlanckState]):
     """Particles that climb the posterior and repel each other through a kernel, d theta / dt = C F (6.31, 6.32).
 
     The forms are plain (6.31), preconditioned (6.41), localised (6.45), and those two gradient-free (6.50, 6.51).
@@ -66,7 +71,7 @@ class FokkerPlanck(flow.Flow[FokkerPlanckState]):
     state_type = FokkerPlanckState
 
     def __post_init__(self) -> None:
-        settings.check_form(self)
+        super().__post_init__()
         settings.check_switches(self, "stein")
         settings.check_optional_numbers(self, "locality")
         one_of("kernel", self.kernel, ("gaussian", "data-driven"))
@@ -76,9 +81,6 @@ class FokkerPlanck(flow.Flow[FokkerPlanckState]):
 
     def default_members(self, problem: Problem) -> int:
         return max(200, 8 * problem.prior.size)
-
-    def default_max_runs(self, study: Study) -> int:
-        return study.members * max(1000, int(20 * (self.time or 0)))
 
     def start(self, study: Study, rng: np.random.Generator) -> FokkerPlanckState:
         require(self, study, jacobian=self.jacobian, span=True)
@@ -93,31 +95,31 @@ class FokkerPlanck(flow.Flow[FokkerPlanckState]):
     def step(
         self, study: Study, state: FokkerPlanckState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[FokkerPlanckState, Diagnostics]:
-        swarm = flow.landed(study, state, outputs, rng)
-        points, whole = swarm.points, Global(swarm.points)
-        residuals = _typical(study, swarm.residuals)
+        ensemble = flow.ensemble_after(study, state, outputs, rng)
+        points, whole = ensemble.points, Global(ensemble.points)
+        residuals = _typical(study, ensemble.residuals)
         root = kernel_root(self.bandwidth, points, residuals, state.time + state.step, self.stein)
         density = self._density(state, points, root)
         mobility = flow.mobility_of(points, whole, self.locality) if self.preconditioned else None
         with np.errstate(over="ignore", invalid="ignore"):
             if self.stein:
                 repulsion = density.repulsion() if mobility is None else mobility.times(density.repulsion())
-                velocity: Floats = repulsion + density.shares @ swarm.pull(mobility, self.jacobian)
+                velocity: Floats = repulsion + density.shares @ ensemble.pull(mobility, self.jacobian)
             else:
-                velocity = swarm.pull(mobility, self.jacobian, density.repulsion())
+                velocity = ensemble.pull(mobility, self.jacobian, density.repulsion())
         # The density has the particles' covariance plus the kernel's, and stays wide if they collapse.
         whitener = np.linalg.inv(np.linalg.qr(np.vstack([whole.anomalies / len(points) ** 0.5, root]), mode="r"))
-        state = flow.paced(state, swarm, swarm.paces * velocity, whitener, max(0.5, 0.1 * state.time))
+        state = flow.with_step(
+            state, ensemble, ensemble.mobility_scales * velocity, whitener, max(0.5, 0.1 * state.time)
+        )
         if not state.retries:
             state = reviewed(replace(state, root=root), whitener, self.time)
-        potential = float((density.log_sums - np.log(len(points)) - swarm.log_likelihood - log_prior(points)).sum())
+        potential = float((density.log_sums - np.log(len(points)) - ensemble.log_likelihood - log_prior(points)).sum())
         diagnostics = {"potential": potential, "time": state.time, "step": state.step}
         return state if state.done else flow.drifted(state, rng, self.time), diagnostics
 
     def answer(self, study: Study, state: FokkerPlanckState, rng: np.random.Generator) -> Answer:
         particles, outputs = state.particles, state.outputs
-        assert particles is not None
-        assert outputs is not None
         points, parents = self._density(state, particles, state.root).draw(draw_count(outputs), rng)
         predicted = emulated_outputs(points, parents, particles, outputs)
         verdict = unadjusted_verdict(study, particles, outputs, self.jacobian, self.locality is not None)
@@ -127,11 +129,11 @@ class FokkerPlanck(flow.Flow[FokkerPlanckState]):
 
     def density(self, run: Any, values: Values) -> Floats:
         """The density (6.35) of an `ek.Run` of this method, at `values`: shaped like the prior, with a leading axis."""
-        if getattr(run, "method", None) != self or run.state.particles is None:
+        if getattr(run, "method", None) != self or run.state.velocity is None:
             raise InputError("run must be an ek.Run of this method that has finished at least one round")
         density = self._density(run.state, run.state.particles, run.state.root)
         scores, log_slopes = scores_of(run.problem.prior, values)
-        log_total = density.log_total(40_000, np.random.default_rng(run.seed))
+        log_total = density.log_total(_FOR_THE_TOTAL, np.random.default_rng(run.seed))
         return np.exp(density.log_density(scores) - log_total + log_slopes)
 
     def _density(self, state: FokkerPlanckState, points: Floats, root: Floats | None) -> KernelDensity:
@@ -153,15 +155,13 @@ def _typical(study: Study, residuals: Floats) -> Floats:
 
 def _with_width(verdict: Verdict, study: Study, state: FokkerPlanckState, draws: Floats) -> Verdict:
     """Compares the kernel, and the draws, with the covariance that the model's slopes imply."""
-    assert state.particles is not None
-    assert state.outputs is not None
     assert state.root is not None
     residuals = _typical(study, study.problem.observations.residuals(state.outputs))
     whitener = np.linalg.inv(curvature_root(state.particles, residuals))
-    if (wide := np.linalg.norm(state.root @ whitener, 2) ** 2) > 3:
+    if (wide := np.linalg.norm(state.root @ whitener, 2) ** 2) > _WIDEST:
         reason = f"The kernel's variance is up to {wide:.3g} times the posterior's, so the draws are too wide."
         return verdict.lowered("unreliable", f"{reason} Use a smaller bandwidth, or the default.")
-    if (narrow := float(((draws - draws.mean(axis=0)) @ whitener).var(axis=0).mean())) < 0.6:
+    if (narrow := float(((draws - draws.mean(axis=0)) @ whitener).var(axis=0).mean())) < _NARROWEST:
         reason = f"The particles have collapsed to {narrow:.0%} of the variance that the model's slopes imply."
         return verdict.lowered("unreliable", f"{reason} Use more members, or a larger bandwidth.")
     return verdict.noting("The kernel adds a bias of its own, which falls slowly with more members.")

@@ -10,17 +10,17 @@ from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
 from enkal.problem.problem import Problem
 from enkal.samplers.kalman.linearity import emulated_outputs, noise_weights, with_nonlinearity
-from enkal.samplers.particles import flow, settings
-from enkal.samplers.particles.equilibrium import EquilibriumState, draw_count, reviewed, with_rest
+from enkal.samplers.particles import flow
+from enkal.samplers.particles.equilibrium import DeterministicFlow, EquilibriumState, draw_count, reviewed, with_rest
 from enkal.samplers.particles.mobility import Global
-from enkal.samplers.particles.pace import with_tails
+from enkal.samplers.particles.unknown_noise import with_tails
 from enkal.samplers.posterior import drawn, require
 
 _MOST_KURTOSIS = 2.0  # times a Gaussian's
 
 
 @dataclass(frozen=True)
-class GaussianApproximation(flow.Flow[EquilibriumState]):
+class GaussianApproximation(DeterministicFlow[EquilibriumState]):
     """d theta / dt = -grad Phi_R + C^-1 (theta - mean), which is (6.21), or that times C as in Example 6.5.1.
 
     On a linear problem the particles' mean and covariance C, which divides by J, become exactly the posterior's
@@ -39,14 +39,8 @@ class GaussianApproximation(flow.Flow[EquilibriumState]):
 
     state_type = EquilibriumState
 
-    def __post_init__(self) -> None:
-        settings.check_form(self)
-
     def default_members(self, problem: Problem) -> int:
         return max(200, 2 * problem.prior.size + 2)
-
-    def default_max_runs(self, study: Study) -> int:
-        return study.members * max(1000, int(20 * (self.time or 0)))
 
     def start(self, study: Study, rng: np.random.Generator) -> EquilibriumState:
         require(self, study, jacobian=self.jacobian, span=True)
@@ -55,24 +49,24 @@ class GaussianApproximation(flow.Flow[EquilibriumState]):
     def step(
         self, study: Study, state: EquilibriumState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[EquilibriumState, Diagnostics]:
-        swarm = flow.landed(study, state, outputs, rng)
-        whole = Global(swarm.points)
+        ensemble = flow.ensemble_after(study, state, outputs, rng)
+        whole = Global(ensemble.points)
         # All share one noise level. The heavy tails of an unknown one would let a few particles carry the covariance.
-        weights = noise_weights(study, swarm.residuals) ** 2
+        weights = noise_weights(study, ensemble.residuals) ** 2
         with np.errstate(over="ignore", invalid="ignore"):
             if self.preconditioned:
-                velocity = swarm.pull(whole, self.jacobian, 0.0, weights) + whole.anomalies
+                velocity = ensemble.pull(whole, self.jacobian, 0.0, weights) + whole.anomalies
             else:
-                velocity = swarm.pull(None, self.jacobian, whole.anomalies @ whole.whitener @ whole.whitener.T, weights)
-        state = flow.paced(state, swarm, velocity, whole.whitener, 0.5)
+                velocity = ensemble.pull(
+                    None, self.jacobian, whole.anomalies @ whole.whitener @ whole.whitener.T, weights
+                )
+        state = flow.with_step(state, ensemble, velocity, whole.whitener, 0.5)
         if not state.retries:
             state = reviewed(state, whole.whitener, self.time)
-        diagnostics = {"spread": float(np.sqrt(np.mean(whole.anomalies**2))), "time": state.time, "step": state.step}
+        diagnostics = {"spread": whole.spread, "time": state.time, "step": state.step}
         return state if state.done else flow.drifted(state, rng, self.time), diagnostics
 
     def answer(self, study: Study, state: EquilibriumState, rng: np.random.Generator) -> Answer:
-        assert state.particles is not None
-        assert state.outputs is not None
         reason = "The method takes the posterior to be Gaussian in normal scores, so on a nonlinear model it is biased."
         verdict = with_nonlinearity(Verdict("approximate", (reason,)), study, state.particles, state.outputs)
         verdict = _with_shape(with_tails(verdict, study, state.particles, state.outputs), state.particles)

@@ -6,7 +6,7 @@ from enkal.core.weights import normalised, resample
 from enkal.linalg.backend import Floats, Indices, blocks
 from enkal.samplers.particles.mobility import log_gaussians, softmax_rows
 
-_CANDIDATES = 8
+_CANDIDATES = 8  # for each draw, so that resampling seldom repeats one
 
 
 class KernelDensity:

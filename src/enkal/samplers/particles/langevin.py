@@ -15,6 +15,8 @@ from enkal.samplers.particles.mobility import Global
 from enkal.samplers.particles.stationary import StationaryState, recorded, stationary_draws, with_mixing
 from enkal.samplers.posterior import drawn, require
 
+_MOST_LOSS = 0.25  # of the variance. Beyond it, intervals are too narrow by over an eighth
+
 
 @dataclass(frozen=True)
 class Langevin(flow.Flow[StationaryState]):
@@ -50,18 +52,17 @@ class Langevin(flow.Flow[StationaryState]):
     def step(
         self, study: Study, state: StationaryState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[StationaryState, Diagnostics]:
-        swarm, longest = flow.landed(study, state, outputs, rng), self._longest(study)
-        whole = Global(swarm.points)
-        mobility = flow.mobility_of(swarm.points, whole, self.locality)
-        velocity = swarm.langevin_drift(mobility, self.jacobian, self.corrected)
-        state = flow.paced(state, swarm, velocity, whole.whitener, longest)
-        assert state.particles is not None
+        ensemble, longest = flow.ensemble_after(study, state, outputs, rng), self._longest(study)
+        whole = Global(ensemble.points)
+        mobility = flow.mobility_of(ensemble.points, whole, self.locality)
+        velocity = ensemble.langevin_drift(mobility, self.jacobian, self.corrected)
+        state = flow.with_step(state, ensemble, velocity, whole.whitener, longest)
         if state.retries:
             whole = Global(state.particles)
             mobility = flow.mobility_of(state.particles, whole, self.locality)
         else:
-            state = recorded(state, swarm, longest, self.effective_size, self.time)
-        diagnostics = {"spread": float(np.sqrt(np.mean(whole.anomalies**2))), "time": state.time, "step": state.step}
+            state = recorded(state, ensemble, longest, self.effective_size, self.time)
+        diagnostics = {"spread": whole.spread, "time": state.time, "step": state.step}
         return state if state.done else flow.diffused(state, mobility, rng, self.time), diagnostics
 
     def _longest(self, study: Study) -> float:
@@ -81,7 +82,7 @@ class Langevin(flow.Flow[StationaryState]):
         elif not self.corrected:
             loss = (size + 1) / count
             reason = f"Without ALDI's correction, {count} members give a variance {loss:.0%} too small, or more."
-            verdict = verdict.lowered("unreliable" if loss > 0.25 else "approximate", f"{reason} Use ek.ALDI().")
+            verdict = verdict.lowered("unreliable" if loss > _MOST_LOSS else "approximate", f"{reason} Use ek.ALDI().")
         return drawn(study, points, outputs, verdict, rng, diagnostics=found.mixing.figures())
 
 

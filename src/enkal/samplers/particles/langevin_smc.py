@@ -6,6 +6,7 @@ import numpy as np
 
 from enkal.core.failures import Outputs
 from enkal.core.method import Answer, Diagnostics, Study
+from enkal.core.smc import next_stage, unfinished
 from enkal.core.weights import RESAMPLINGS, Resampling
 from enkal.errors import one_of, positive_number
 from enkal.problem.problem import Problem
@@ -13,12 +14,11 @@ from enkal.samplers.kalman.linearity import unadjusted_verdict
 from enkal.samplers.particles import flow, settings
 from enkal.samplers.particles.langevin import longest_step
 from enkal.samplers.particles.mobility import Global
-from enkal.samplers.particles.pace import heavy_tailed
+from enkal.samplers.particles.unknown_noise import heavy_tailed
 from enkal.samplers.posterior import drawn, log_likelihoods, require
-from enkal.samplers.tempering import next_stage, unfinished
 
-_MOST_MOVES = 50
-_FOR_HEAVY_TAILS = 8
+_MOST_MOVES = 50  # at one temperature, however stiff the model
+_FOR_HEAVY_TAILS = 8  # times as long
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,19 +66,22 @@ class LangevinSMC(flow.Flow[LangevinSMCState]):
     def step(
         self, study: Study, state: LangevinSMCState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[LangevinSMCState, Diagnostics]:
-        swarm, diagnostics = flow.landed(study, state, outputs, rng), {"temperature": state.temperature}
-        first = state.particles is None
+        ensemble, diagnostics = flow.ensemble_after(study, state, outputs, rng), {"temperature": state.temperature}
+        first = state.velocity is None
         if not first:
-            state = self._paced(state, swarm)
+            state = self._with_step(state, ensemble)
         if first or (not state.retries and self._moved_enough(study, state)):
             if state.temperature == 1:
                 return replace(state, done=True), diagnostics
-            log_likelihood = log_likelihoods(study, outputs) if first else swarm.log_likelihood
-            stage = next_stage(log_likelihood, state.temperature, self.resampling, rng)
-            points, values, residuals = (rows[stage.rows] for rows in (swarm.points, swarm.outputs, swarm.residuals))
+            log_likelihood = log_likelihoods(study, outputs) if first else ensemble.log_likelihood
+            stage = next_stage(log_likelihood, state.temperature, rng, self.resampling)
+            points, values, residuals = (
+                rows[stage.rows] for rows in (ensemble.points, ensemble.outputs, ensemble.residuals)
+            )
             state = LangevinSMCState(points=points, temperature=stage.temperature)
-            state = self._paced(state, flow.Swarm(study, points, values, residuals, np.zeros_like(swarm.misses)))
-        assert state.particles is not None
+            state = self._with_step(
+                state, flow.Ensemble(study, points, values, residuals, np.zeros_like(ensemble.misses))
+            )
         state = flow.diffused(state, Global(state.particles), rng, self.time * _passes(study, state))
         return replace(state, moves=state.moves + 1), diagnostics
 
@@ -86,14 +89,12 @@ class LangevinSMC(flow.Flow[LangevinSMCState]):
         passes = _passes(study, state)
         return flow.reached(state, self.time * passes) or state.moves >= _MOST_MOVES * passes
 
-    def _paced(self, state: LangevinSMCState, swarm: flow.Swarm) -> LangevinSMCState:
-        whole = Global(swarm.points)
-        velocity = swarm.langevin_drift(whole, self.jacobian, True, state.temperature)
-        return flow.paced(state, swarm, velocity, whole.whitener, longest_step(swarm.study))
+    def _with_step(self, state: LangevinSMCState, ensemble: flow.Ensemble) -> LangevinSMCState:
+        whole = Global(ensemble.points)
+        velocity = ensemble.langevin_drift(whole, self.jacobian, True, state.temperature)
+        return flow.with_step(state, ensemble, velocity, whole.whitener, longest_step(ensemble.study))
 
     def answer(self, study: Study, state: LangevinSMCState, rng: np.random.Generator) -> Answer:
-        assert state.particles is not None
-        assert state.outputs is not None
         if state.temperature < 1:
             return drawn(study, state.particles, state.outputs, unfinished(state.temperature), rng)
         verdict = unadjusted_verdict(study, state.particles, state.outputs, self.jacobian, local=False)
@@ -104,4 +105,4 @@ class LangevinSMC(flow.Flow[LangevinSMCState]):
 
 def _passes(study: Study, state: LangevinSMCState) -> int:
     """More if the members infer very different noise levels: the weights then miss a core that only moves can find."""
-    return _FOR_HEAVY_TAILS if heavy_tailed(study) and np.min(state.paces) < 1 else 1
+    return _FOR_HEAVY_TAILS if heavy_tailed(study) and np.min(state.mobility_scales) < 1 else 1

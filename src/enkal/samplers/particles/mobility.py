@@ -10,7 +10,7 @@ import numpy as np
 
 from enkal.linalg.backend import Floats
 
-_MOST_MIXED = 128
+_MOST_MIXED = 128  # members
 
 
 class Mobility(Protocol):
@@ -33,6 +33,10 @@ class Global:
     def __init__(self, points: Floats) -> None:
         self.anomalies = points - points.mean(axis=0)
         self.rank = min(len(points) - 1, points.shape[1])
+
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(np.mean(self.anomalies**2)))
 
     @cached_property
     def _axes(self) -> tuple[Floats, Floats]:

@@ -3,7 +3,7 @@
 from enkal.core.method import Study
 from enkal.errors import InputError, positive_number
 
-_MOST_PAIRED = 10_000
+_MOST_PAIRED = 10_000  # a matrix of their pairs takes 800 MB
 
 
 def check_optional_numbers(method: object, *names: str) -> None:
@@ -15,7 +15,7 @@ def check_optional_numbers(method: object, *names: str) -> None:
 def check_switches(method: object, *names: str) -> None:
     for name in names:
         if not isinstance(value := getattr(method, name), bool):
-            hint = ". The derivative itself goes in Problem(jacobian=...)" * callable(value)
+            hint = ". The derivative itself goes in Problem(jacobian=...)" if callable(value) else ""
             raise InputError(f"{name} must be True or False, not {value!r}{hint}")
 
 
@@ -24,11 +24,3 @@ def check_pairs(method: object, study: Study) -> None:
         raise InputError(
             f"{method!r} compares all pairs, so members must be at most {_MOST_PAIRED:,}, not {study.members:,}"
         )
-
-
-def check_form(method: object) -> None:
-    """Of the settings that the deterministic systems share."""
-    check_switches(method, "jacobian", "preconditioned")
-    check_optional_numbers(method, "time")
-    if not vars(method)["preconditioned"] and not vars(method)["jacobian"]:
-        raise InputError("preconditioned=False needs jacobian=True: only the preconditioned form is gradient-free")

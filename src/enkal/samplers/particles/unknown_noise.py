@@ -1,4 +1,4 @@
-"""What an unknown noise level does to a particle system: heavy tails, and each member's pace.
+"""What an unknown noise level does to a particle system: heavy tails, and members that are far stiffer than others.
 
 A member that fits far better than the rest infers a far smaller noise, and its stiffness would hold them all up. So its
 covariance C is scaled down by a factor g. With the term C grad g in a Langevin drift, that keeps the posterior.
@@ -14,7 +14,7 @@ from enkal.samplers.kalman.linearity import noise_weights, regression
 from enkal.samplers.posterior import precisions
 
 _STIFFEST = 3.0  # times the precision that the members infer on average
-_NUDGE = 0.01
+_NUDGE = 0.01  # a relative finite difference
 _FEW_DATA = 5  # beyond the parameters. Student's t has a fourth moment from this many degrees of freedom on
 _NEARLY_GAUSSIAN = 7  # degrees of freedom. With fewer, a Gaussian's 90% intervals are too narrow by a fifth or more
 
@@ -46,12 +46,12 @@ def with_tails(verdict: Verdict, study: Study, points: Floats, outputs: Floats) 
     return verdict
 
 
-def paces(study: Study, residuals: Floats) -> Floats:
+def mobility_scales(study: Study, residuals: Floats) -> Floats:
     """Each member's g, as a column."""
     return 1 / np.maximum(_excess(study, residuals).max(axis=1, keepdims=True), 1)
 
 
-def pace_weights(study: Study, residuals: Floats) -> Floats | float:
+def scale_weights(study: Study, residuals: Floats) -> Floats | float:
     """What to add to the residuals' precisions, so that the pull towards the data includes grad log g."""
     if not study.problem.observations.unknown_sds:
         return 0.0
