@@ -9,34 +9,40 @@ import threading
 import time
 from typing import Any
 
-from enkal.jobs import Function, Job, LostRunError, ModelError, timed_out
+from enkal.jobs import Job, LostRunError, ModelError, timed_out
 from enkal.programs.process import end_tree, ending
-from enkal.running.workers.remote import packed, unpacked
+from enkal.running.workers.remote import unpacked
 
-_THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+THREAD_SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _TICK = 0.5
 
 
 def thread_limits(workers: int) -> dict[str, str]:
     """Environment variables that share the cores among workers, unless the user has set any of them."""
-    if workers == 1 or any(name in os.environ for name in _THREAD_SETTINGS):
+    if workers == 1 or any(name in os.environ for name in THREAD_SETTINGS):
         return {}
     from loky import cpu_count
 
-    return dict.fromkeys(_THREAD_SETTINGS, str(max(1, cpu_count() // workers)))
+    return dict.fromkeys(THREAD_SETTINGS, str(max(1, cpu_count() // workers)))
 
 
 class LocalProcesses:
-    """Calling it runs a job in the calling thread's own process, which is started, or replaced, when needed."""
+    """Calling it runs a job in the calling thread's own process, which is started, or replaced, when needed.
 
-    def __init__(self, model: Function, count: int) -> None:
+    `model` is a packed `Function`, which only those processes load.
+    """
+
+    def __init__(self, model: bytes, count: int) -> None:
         from loky.backend import get_context
 
         # Unlike multiprocessing's own, these processes neither fork threads nor run the user's script again.
         self._context = get_context("loky")
-        self._model, self._environment = packed(model), thread_limits(count)
+        self._model, self._count, self._environment = model, count, thread_limits(count)
         self._workers: dict[int, tuple[Any, Any]] = {}
         self._guard, self._stopped = threading.Lock(), False
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, int]]:
+        return LocalProcesses, (self._model, self._count)
 
     def __call__(self, job: Job) -> Any:
         thread = threading.get_ident()

@@ -2,12 +2,14 @@
 
 import math
 import sys
+import threading
 import uuid
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakSet
 
 from enkal.errors import InputError, whole_number
 from enkal.jobs import Function, Job, LostRunError
@@ -16,6 +18,13 @@ from enkal.running.workers.local import LocalProcesses, thread_limits
 from enkal.running.workers.remote import MODEL_UNKNOWN, packed, run_job
 
 Model: TypeAlias = Function | Launcher
+
+
+class QueueCluster(NamedTuple):
+    """A Dask cluster of jobs that enkal keeps in a queue. `failure` gets an exception if it has to give them up."""
+
+    client: Any
+    failure: "Future[None]"
 
 
 class Pool(ABC):
@@ -36,6 +45,8 @@ class Pool(ABC):
 
 def pool_for(workers: Any, model: Model, timeout: float | None) -> Pool | None:
     """None if the runs are best made by the caller itself."""
+    if isinstance(workers, QueueCluster):
+        return Queued(model, workers)
     on_dask = "distributed" in sys.modules and isinstance(workers, sys.modules["distributed"].Client)
     if on_dask or isinstance(workers, Executor):
         if timeout is not None and isinstance(model, Function):
@@ -55,7 +66,7 @@ def pool_for(workers: Any, model: Model, timeout: float | None) -> Pool | None:
     if isinstance(model, Launcher):  # a program is a process already
         model.environment = thread_limits(count)
         return Threads(model, count)
-    return None if count == 1 and timeout is None else Threads(LocalProcesses(model, count), count)
+    return None if count == 1 and timeout is None else Threads(LocalProcesses(packed(model), count), count)
 
 
 class Threads(Pool):
@@ -108,7 +119,7 @@ class Dask(Pool):
 
     slots = math.inf
 
-    def __init__(self, model: Model, client: Any) -> None:
+    def __init__(self, model: Callable[[Job], Any], client: Any) -> None:
         self._client, self._token = client, uuid.uuid4().hex
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -127,3 +138,33 @@ class Dask(Pool):
 
     def close(self) -> None:
         self._model.release()
+
+
+class Queued(Dask):
+    """A function runs beside each worker and not in it, so it may start processes, hold the GIL, crash or time out."""
+
+    def __init__(self, model: Model, cluster: QueueCluster) -> None:
+        super().__init__(LocalProcesses(packed(model), 1) if isinstance(model, Function) else model, cluster.client)
+        self._failure, self._guard = cluster.failure, threading.Lock()
+        self._futures: WeakSet[Any] = WeakSet()
+        self._failure.add_done_callback(self._cancel_all)
+
+    def submit(self, job: Job) -> "Future[Any]":
+        with self._guard:
+            self._raise_any_failure()
+            self._futures.add(future := super().submit(job))
+        return future
+
+    def outcome(self, future: Any) -> Any:
+        if future.cancelled():
+            self._raise_any_failure()
+        return super().outcome(future)
+
+    def _cancel_all(self, _: object) -> None:
+        """This wakes the study, which is waiting for a run to end."""
+        with self._guard:
+            self._client.cancel([future for future in self._futures if not future.done()])
+
+    def _raise_any_failure(self) -> None:
+        if self._failure.done():
+            self._failure.result()
