@@ -83,12 +83,8 @@ def test_the_job_asks_for_what_dask_jobqueue_would(on_slurm):
         ("cores = 2", "cores = 1\njob_cpu = 8", ["task=8", "OMP_NUM_THREADS=8", "--nthreads 1 "], []),
         ("cores = 2", "cores = 2\ncores_per_run = 3", ["task=6", "OMP_NUM_THREADS=3", "--nthreads 2 "], []),
         ('"slurm"', '"sge"', ["#$ -pe smp 2", "#$ -l mem_free=1908M"], []),
-        (
-            '"slurm"',
-            '"sge"\njob_extra_directives = "-pe mp 2"\nresource_spec = "h_vmem=2G"',
-            ["h_vm"],
-            ["smp", "mem_f"],
-        ),
+        ('"slurm"', '"sge"\njob_extra_directives = "-pe mp 2"', ["#$ -pe mp 2"], ["smp"]),
+        ('"slurm"', '"sge"\nresource_spec = "h_vmem=2G"', ["#$ -l h_vmem=2G"], ["mem_free"]),
         ('"slurm"', '"pbs"', ["ncpus=2:mem=", "/problem.store/logs/"], []),
         ('"slurm"', '"lsf"\nncpus = 4', ["#BSUB -n 4", "OMP_NUM_THREADS=2"], []),
     ],
@@ -152,8 +148,11 @@ def simulate(p):
     )
     on_slurm.edit("cores = 2", "cores_per_run = 3")
     on_slurm.use_model('[model]\nfunction = "busy.py:simulate"\ntimeout = 2\nretries = 2')
-    with python("-m", "enkal", "run", stderr=subprocess.PIPE, text=True) as process:
-        message = process.communicate(timeout=120)[1]
+    with python("-m", "enkal", "run", stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            message = process.communicate(timeout=120)[1]
+        finally:
+            process.terminate()
     assert process.returncode == 0, message
     assert "replaced" not in message
     assert [on_slurm.json("status")[key] for key in ("runs", "failed")] == [18, 0]

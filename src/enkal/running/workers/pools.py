@@ -47,7 +47,7 @@ def pool_for(workers: Any, model: Model, timeout: float | None) -> Pool | None:
     """None if the runs are best made by the caller itself."""
     if isinstance(workers, QueueCluster):
         return Queued(model, workers)
-    on_dask = "distributed" in sys.modules and isinstance(workers, sys.modules["distributed"].Client)
+    on_dask = _is_dask(workers)
     if on_dask or isinstance(workers, Executor):
         if timeout is not None and isinstance(model, Function):
             raise InputError(
@@ -67,6 +67,19 @@ def pool_for(workers: Any, model: Model, timeout: float | None) -> Pool | None:
         model.environment = thread_limits(count)
         return Threads(model, count)
     return None if count == 1 and timeout is None else Threads(LocalProcesses(packed(model), count), count)
+
+
+def runs_at_a_time(workers: Any) -> int | None:
+    """How many they can make just now, if that can be known."""
+    if isinstance(workers, QueueCluster):
+        workers = workers.client
+    if _is_dask(workers):
+        return sum(workers.nthreads().values())
+    return getattr(workers, "_max_workers", None) if isinstance(workers, Executor) else int(workers)
+
+
+def _is_dask(workers: Any) -> bool:
+    return "distributed" in sys.modules and isinstance(workers, sys.modules["distributed"].Client)
 
 
 class Threads(Pool):
@@ -92,7 +105,7 @@ class Foreign(Pool):
 
     def __init__(self, model: Model, executor: Executor) -> None:
         self._executor, self._token, self._packed = executor, uuid.uuid4().hex, packed(model)
-        self.slots = getattr(executor, "_max_workers", None) or math.inf
+        self.slots = runs_at_a_time(executor) or math.inf
         self._unsent = self.slots
 
     def submit(self, job: Job) -> "Future[Any]":
