@@ -1,18 +1,32 @@
 """Outputs and forecasts at posterior draws, emulated from the runs near them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from enkal.emulator.interpolant import Frame, Multiquadric
+from enkal.emulator.interpolant import Frame, Interpolant, Multiquadric
 from enkal.emulator.metric import Examples, Scales, learn, plain_scales
 from enkal.emulator.reduction import principal
-from enkal.linalg.backend import Flags, Floats, Indices
+from enkal.linalg.backend import Flags, Floats, Indices, blocks
 
 _MOST_RUNS = 700
 _MOST_SINGLY = 4
 _MOST_PATTERNS = 8
+
+_MOST_FOR_SCALES = 5000
+"""Columns from which one group's length scales are learned. More would cost memory and tell nothing new."""
+
+_BLOCK_SIZE = 2**21
+"""Numbers that are emulated at once, so that the working arrays stay small beside the outputs themselves."""
+
+_MOST_NUMBERS, _FEWEST_DRAWS = 50_000_000, 1000
+"""A result's predictions take up to 400 MB. A thousand draws still give a posterior mean to 0.03 sd."""
+
+
+def kept_draws(draws: int, outputs: int, rng: np.random.Generator) -> Indices:
+    """Which of its draws a result holds, if each has that many emulated outputs: all, or a random choice that fits."""
+    most = max(_MOST_NUMBERS // outputs, _FEWEST_DRAWS)
+    return np.arange(draws) if draws <= most else np.sort(rng.choice(draws, most, replace=False))
 
 
 def emulate_outputs(
@@ -36,12 +50,13 @@ def emulate_outputs(
     outputs, errors = values[Multiquadric(local[near])(local_draws).argmin(axis=1)], np.ones(values.shape[1])
     for rows, columns in (part for group in groups for part in _parts(finite, group)):
         if rows.all() or relevance[rows].sum() >= fewest:
-            runs = _Runs(points[rows], values[np.ix_(rows, columns)], relevance[rows], frame)
-            emulated, error = runs.at(draws, rng, noisy)
-            if not rows.all():
-                known = np.isfinite(outputs[:, columns])
-                emulated, error = np.where(known, emulated, outputs[:, columns]), np.ones(len(columns))
-            outputs[:, columns], errors[columns] = emulated, error
+            shown = columns[:: -(-len(columns) // _MOST_FOR_SCALES)]
+            emulator = _Emulator(points[rows], relevance[rows], frame, values[np.ix_(rows, shown)], draws, rng)
+            for block in (columns[at] for at in blocks(len(columns), len(draws), _BLOCK_SIZE)):
+                emulated, errors[block] = emulator.outputs(values[np.ix_(rows, block)], noisy)
+                if not rows.all():
+                    emulated, errors[block] = np.where(np.isfinite(outputs[:, block]), emulated, outputs[:, block]), 1
+                outputs[:, block] = emulated
     return outputs, errors * finite.any(axis=0)
 
 
@@ -58,33 +73,35 @@ def _parts(finite: Flags, group: Indices) -> Iterator[tuple[Flags, Indices]]:
             group = group[~alike]
 
 
-@dataclass(frozen=True, eq=False)
-class _Runs:
-    points: Floats
-    values: Floats
-    relevance: Floats
-    frame: Frame
+class _Emulator:
+    """From runs at `points` to `draws`, for any columns of their outputs. Its length scales suit `examples`."""
 
-    def at(self, draws: Floats, rng: np.random.Generator, noisy: bool) -> tuple[Floats, Floats]:
-        values, signs = self.values, np.sign(self.values[0])
-        sizes = values * signs
-        # A column of one sign that spans a wide range may be smoother in logarithms. Its left-out errors decide.
-        logged = (sizes.min(axis=0) > 0) & (sizes.max(axis=0) > 3 * sizes.min(axis=0))
-        logs = np.log(sizes, where=logged, out=values.copy())
-        scales = self._scales(logs)
-        if logged.any():
-            both = np.hstack([logs[:, logged], values[:, logged]])
-            in_logs, plain = np.hsplit(np.abs(self._examples(both).fit(self.frame, scales).left_out_errors), 2)
-            logged[logged] = self.relevance @ in_logs < self.relevance @ np.minimum(plain / sizes[:, logged], 1e6)
-        targets = np.where(logged, logs, values)
-        fit = self._examples(targets - targets[0]).fit(self.frame, scales)
+    def __init__(
+        self, points: Floats, relevance: Floats, frame: Frame, examples: Floats, draws: Floats, rng: np.random.Generator
+    ) -> None:
+        self._points, self._relevance, self._frame, self._draws = points, relevance, frame, draws
+        self._scales = self._learned_scales(_in_logarithms(examples)[0])
         # Each draw borrows the left-out error of a run near it, so noise is added only where the emulator errs.
+        fit = self._fit(examples[:, :1])
         variance, kernel = fit.uncertainty(draws)
-        choices = min(len(values) - 1, 3)
-        donors = np.argpartition(kernel, choices, axis=1)[np.arange(len(draws)), rng.integers(choices, size=len(draws))]
-        noise = fit.left_out_errors[donors]
-        noise *= np.sqrt(np.minimum((variance + scales.nugget) / fit.left_out_variance[donors], 4))[:, None]
-        outputs = fit(draws)
+        choices = min(len(points) - 1, 3)
+        nearest = np.argpartition(kernel, choices, axis=1)
+        self._donors = nearest[np.arange(len(draws)), rng.integers(choices, size=len(draws))]
+        ratios = (variance + self._scales.nugget) / fit.left_out_variance[self._donors]
+        self._error_scales = np.sqrt(np.minimum(ratios, 4))[:, None]
+
+    def outputs(self, values: Floats, noisy: bool) -> tuple[Floats, Floats]:
+        """At the draws, from these columns of the runs, and each column's error."""
+        signs, (logs, logged) = np.sign(values[0]), _in_logarithms(values)
+        if logged.any():  # the left-out errors decide whether logarithms are smoother
+            both = np.hstack([logs[:, logged], values[:, logged]])
+            in_logs, plain = np.hsplit(np.abs(self._fit(both).left_out_errors), 2)
+            relative = np.minimum(plain / np.abs(values[:, logged]), 1e6)
+            logged[logged] = self._relevance @ in_logs < self._relevance @ relative
+        targets = np.where(logged, logs, values)
+        fit = self._fit(targets - targets[0])
+        noise = fit.left_out_errors[self._donors] * self._error_scales
+        outputs = fit(self._draws)
         outputs += targets[0]
         if noisy:
             outputs += noise
@@ -96,14 +113,24 @@ class _Runs:
         return _like_the_runs(outputs, values), errors
 
     def _examples(self, values: Floats) -> Examples:
-        return Examples(self.points, values, self.relevance, np.zeros(len(values)))
+        return Examples(self._points, values, self._relevance, np.zeros(len(values)))
 
-    def _scales(self, values: Floats) -> Scales:
-        changes, dimension = values - values[0], self.points.shape[1]
-        typical = np.median(np.abs(changes[self.relevance >= self.relevance.max()]), axis=0)
+    def _fit(self, values: Floats) -> Interpolant:
+        return self._examples(values).fit(self._frame, self._scales)
+
+    def _learned_scales(self, values: Floats) -> Scales:
+        changes, dimension = values - values[0], self._points.shape[1]
+        typical = np.median(np.abs(changes[self._relevance >= self._relevance.max()]), axis=0)
         changes /= np.where(typical > 0, typical, np.abs(changes).max(axis=0) + 1e-300)
-        few = principal(changes, np.sqrt(self.relevance), dimension, 0.01) / np.sqrt(values.shape[1])
-        return learn(self._examples(few), self.frame, plain_scales(dimension), 1e-5)
+        few = principal(changes, np.sqrt(self._relevance), dimension, 0.01) / np.sqrt(values.shape[1])
+        return learn(self._examples(few), self._frame, plain_scales(dimension), 1e-5)
+
+
+def _in_logarithms(values: Floats) -> tuple[Floats, Flags]:
+    """With the logarithm of the size in each column of one sign that spans a wide range, and which those are."""
+    sizes = values * np.sign(values[0])
+    logged = (sizes.min(axis=0) > 0) & (sizes.max(axis=0) > 3 * sizes.min(axis=0))
+    return np.log(sizes, where=logged, out=values.copy()), logged
 
 
 def _like_the_runs(outputs: Floats, values: Floats) -> Floats:
