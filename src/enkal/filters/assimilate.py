@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from enkal.errors import InputError, counted, whole_number
+from enkal.errors import InputError, counted
 from enkal.filters.estimates import EstimateRows, Estimates
 from enkal.filters.methods.extended import ExtendedKalmanFilter
 from enkal.filters.methods.gaussian import Gaussian
@@ -17,6 +17,7 @@ from enkal.filters.state_space import StateSpace
 from enkal.filters.stream import Filter
 from enkal.filters.track import Track
 from enkal.linalg.backend import Floats
+from enkal.linalg.storage.sizes import MOST_TIME_STEPS, checked_size
 
 
 def assimilate(
@@ -48,10 +49,12 @@ def assimilate(
         keep_ensembles: Keep the members at every time step.
     """
     times, width, rows = series(observations)
-    forecast = whole_number("forecast", forecast, 0)
     if not isinstance(smooth, bool | np.bool_):
         raise InputError(f"smooth must be True or False, not {smooth!r}. For a number of steps, give lag")
     running = Filter(model, method, members=members, seed=seed, lag=lag)
+    kept = EstimateRows.numbers_each(running.model, running.belief, keep_ensembles)
+    forecast = checked_size("forecast", forecast, 0, MOST_TIME_STEPS, kept)
+    checked_size("the number of time steps", times, 1, MOST_TIME_STEPS, kept * (2 if smooth or lag else 1))
     if smooth and not isinstance(running.method, KalmanFilter | ExtendedKalmanFilter):
         raise InputError("smooth=True is for the Kalman filter and the extended one. Ensemble methods take a lag")
     if keep_ensembles and not running.method.has_members:

@@ -76,6 +76,12 @@ class EstimateRows:
         self._mean, self._sd = np.empty((2, times, model.size + model.unknowns))
         self._extras: dict[tuple[str, str], Floats] = {}
 
+    @staticmethod
+    def numbers_each(model: StateSpace, belief: Belief, keep_ensembles: bool) -> int:
+        """How many a row takes."""
+        members = belief.members.shape[0] if keep_ensembles and isinstance(belief, Members) else 0
+        return (2 + members) * model.size
+
     def write(self, row: int, belief: Belief) -> None:
         self._mean[row], self._sd[row] = belief.moments()
         if self._model.unknowns:

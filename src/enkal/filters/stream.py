@@ -22,6 +22,7 @@ from enkal.filters.operators import BlowUpError, Sensor
 from enkal.filters.state_space import StateSpace
 from enkal.filters.varying import at_time
 from enkal.linalg.backend import Array, Flags, Floats, namespace, on_device_of, widest
+from enkal.linalg.storage.sizes import MOST_TIME_STEPS, checked_size
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.layout import Values
 
@@ -173,11 +174,13 @@ class Filter:
         """The next `steps` time steps, with no further data. The filter itself stays where it is."""
         ahead = copy.copy(self)
         ahead._rng = copy.deepcopy(self._rng)
-        recorder = EstimateRows(self.model, whole_number("steps", steps, 1), keep_ensembles)
-        for row in range(int(steps)):
+        kept = EstimateRows.numbers_each(self.model, self.belief, keep_ensembles)
+        steps = checked_size("steps", steps, 1, MOST_TIME_STEPS, kept)
+        recorder = EstimateRows(self.model, steps, keep_ensembles)
+        for row in range(steps):
             ahead.predict()
             recorder.write(row, ahead.belief)
-        return Estimates(**recorder.fields(int(steps)))
+        return Estimates(**recorder.fields(steps))
 
     def smoothed(self) -> Estimates:
         """The last `lag` time steps and the present one, oldest first, given all the data so far."""

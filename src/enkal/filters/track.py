@@ -8,10 +8,11 @@ import numpy as np
 
 from enkal import archive
 from enkal.core.verdict import Verdict
-from enkal.errors import InputError, counted, optional, whole_number
+from enkal.errors import InputError, counted, optional
 from enkal.filters import plots
 from enkal.filters.estimates import Estimates
 from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.storage.sizes import MOST_MEMBERS, checked_size
 from enkal.problem.layout import by_name, element_name
 from enkal.results.contents import columns, named
 from enkal.results.display import Block, as_html, as_text
@@ -73,7 +74,9 @@ class Track(Estimates):
         there is a bin for each rank, or 20 bins if there are over 100 members or none.
         """
         possible = None if self.members is None else self.members + 1
-        bins = (possible if possible and possible <= 101 else 20) if bins is None else whole_number("bins", bins, 2)
+        if bins is None:
+            bins = possible if possible and possible <= 101 else 20
+        bins = checked_size("bins", bins, 2, MOST_MEMBERS + 1)
         ranks = self.ranks[np.isfinite(self.ranks)]
         if possible:  # spread each rank evenly over its share of the bins, which need not be a whole number of them
             ranks = (ranks * (possible - 1) + (np.arange(len(ranks)) * 0.618034 + 0.5) % 1 * 0.998 + 0.001) / possible

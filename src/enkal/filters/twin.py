@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from enkal.errors import chosen_seed, whole_number
+from enkal.errors import chosen_seed
 from enkal.filters.operators import blown_up
 from enkal.filters.state_space import StateSpace
 from enkal.filters.stream import dated, generator
 from enkal.linalg.backend import Floats, namespace, square_sum, standard_normal, to_host, widest
+from enkal.linalg.storage.sizes import MOST_TIME_STEPS, checked_size
 from enkal.problem.layout import Values
 
 
@@ -32,7 +33,8 @@ def twin(model: StateSpace, times: int, *, seed: int | None = None) -> Twin:
     state = model.initial.draw(1, rng)
     state = state[(row := int(rng.integers(state.shape[0]))) : row + 1, :]
     state = namespace(state).concat([state, standard_normal(rng, (1, model.unknowns), state)], axis=1)
-    truth, rows, sensor = np.empty((whole_number("times", times, 1), state.shape[1])), [], None
+    times = checked_size("times", times, 1, MOST_TIME_STEPS, state.shape[1])
+    truth, rows, sensor = np.empty((times, state.shape[1])), [], None
     for time in range(len(truth)):
         try:
             with np.errstate(all="ignore"):

@@ -4,7 +4,8 @@ from typing import Any
 
 from enkal.core.localized import KalmanMethod, outnumbered, parameter_count
 from enkal.core.method import Goal, Method, Study
-from enkal.errors import InputError, whole_number
+from enkal.errors import InputError
+from enkal.linalg.storage.sizes import MOST_MEMBERS, checked_size
 from enkal.optimizers.eki.method import EKI
 from enkal.optimizers.eki.tempered import obstacle_to_localization
 from enkal.optimizers.gauss_newton.method import GaussNewton
@@ -15,6 +16,9 @@ from enkal.samplers.kalman.esmda import ESMDA
 
 MOST_PROBED = 5_000
 """The default optimiser measures a slope in every parameter, with a run for each, up to this many."""
+
+_SURELY_IN_MEMORY = 1000
+"""Parameters of each member. An ensemble of many more may be kept in files."""
 
 
 def default_method(goal: Goal | None, study: Study | None = None) -> Method[Any]:
@@ -69,7 +73,8 @@ def study_for(problem: Problem, method: Method[Any], members: int | None, regula
     drawn = problem.prior.members
     if members is None:
         members = drawn or method.default_members(problem)
-    members = whole_number("members", members, 2)
+    held = problem.observations.layout.size + min(problem.prior.size, _SURELY_IN_MEMORY)
+    members = checked_size("members", members, 2, MOST_MEMBERS, held)
     if drawn and members != drawn:
         raise InputError(f"members is {members}, but the prior's Draws set it to {drawn}. Leave members out")
     weight = 1.0 if regularization is None else as_setting(regularization)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from enkal.errors import InputError, whole_number
+from enkal.errors import InputError
 from enkal.filters.methods.inflation import Memory
 from enkal.filters.methods.method import Belief, FilterMethod
 from enkal.filters.operators import Sensor, Transition, blown_up
@@ -24,8 +24,12 @@ from enkal.linalg.backend import (
     standard_normal,
     to_host,
 )
+from enkal.linalg.storage.sizes import MOST_MEMBERS, checked_size
 
 _TABLE = 2**16
+
+_COPIES = 3
+"""Of the ensemble that a step holds at once: before it, the model's own, and after it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -130,7 +134,9 @@ class EnsembleFilter(FilterMethod[Members]):
 
     def start(self, model: StateSpace, members: int | None, lag: int, rng: np.random.Generator) -> Members:
         given = None if model.initial.ensemble is None else model.initial.ensemble.shape[0]
-        count = (given or self.default_members) if members is None else whole_number("members", members, 2)
+        count = given or self.default_members
+        if members is not None:
+            count = checked_size("members", members, 2, MOST_MEMBERS, _COPIES * (model.size + model.unknowns))
         if given not in (None, count):
             raise InputError(f"members is {count:,}, but initial is an ensemble of {given:,}. Leave members out")
         ensemble = model.initial.draw(count, rng, self.matches_moments)
