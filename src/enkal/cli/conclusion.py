@@ -1,16 +1,19 @@
 """A finished study: the files that it writes, and what it prints."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from enkal.archive import replacing
 from enkal.cli.export import STATISTICS, names_of, statistics, write_csv, write_failures, write_numbers
+from enkal.cli.pest import results as pest_results
+from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, as_json
-from enkal.cli.study_file.datasets import labels_of
 from enkal.cli.study_file.study import StudyFile
 from enkal.errors import InputError, listing
 from enkal.linalg.backend import Floats
@@ -19,12 +22,16 @@ from enkal.results.contents import columns
 from enkal.results.result import Result
 from enkal.results.summary import blocks
 
+_MOST_ROWS = 60
+"""Of a table in the printed summary."""
 
-def concluded(study: StudyFile, result: Result) -> Report:
-    """Writes a study's results, and reports them."""
+
+def concluded(study: StudyFile, result: Result, realisations: pest_results.Realisations | None = None) -> Report:
+    """Writes a study's results, and reports them. `realisations` are for a control file's ensemble files."""
     folder = study.places.results
     folder.mkdir(exist_ok=True)
-    result, labels = _without(result, stale := study.stale_forecasts()), labels_of(study.model.forecast_keys())
+    result, labels = _without(result, stale := study.stale_forecasts()), study.labels
+    result = replace(result, verdict=replace(result.verdict, reasons=_reasons(result, labels)))
     result.save(folder / "result.npz")
     forecasts = {name: array for name, array in result.predictions.items() if name not in result.data}
     if result.samples is None:
@@ -42,7 +49,7 @@ def concluded(study: StudyFile, result: Result) -> Report:
         "goal": result.goal,
         "method": result.method,
         "verdict": result.verdict.level,
-        "reasons": list(map(for_the_command_line, result.verdict.reasons)),
+        "reasons": list(result.verdict.reasons),
         "runs": result.runs,
         "rounds": result.rounds,
         "failed": len(result.failures),
@@ -53,10 +60,15 @@ def concluded(study: StudyFile, result: Result) -> Report:
         "forecast_keys": study.model.forecast_keys(),
         "results": folder,
     }
+    lines = [display.as_text(labelled(_in_brief(result, study), labels))]
+    if study.pest:
+        remarks, figures = _pest_files(study, study.pest, realisations or pest_results.already_run(result))
+        lines += ["", *remarks]
+        data |= figures
     with replacing(folder / "summary.json") as file:
         file.write(as_json(data).encode())
     files = ", ".join(sorted(path.name for path in folder.glob("*.csv")))
-    text = f"{for_the_command_line(display.as_text(labelled(result, labels)))}\n\nWritten to {shown(folder)}: {files}"
+    text = "\n".join([*lines, "", f"Written to {shown(folder)}: {files}"])
     if wanted := sorted(stale & study.model.forecasts().keys()):
         text += (
             f"\n\nThe fit stands, but its runs did not give {listing(wanted, len(wanted))} as it is now stated. "
@@ -79,9 +91,41 @@ def labelled(result: Result, labels: Mapping[str, str]) -> list[display.Block]:
         return labels.get(name + bracket, name + bracket) + remark
 
     return [
-        [[relabelled(title), *cells] for title, *cells in block] if isinstance(block, list) else block
+        _shortened([[relabelled(title), *cells] for title, *cells in block]) if isinstance(block, list) else block
         for block in blocks(result)
     ]
+
+
+def _shortened(table: display.Table) -> display.Table:
+    if len(table) <= _MOST_ROWS:
+        return table
+    return [*table[:_MOST_ROWS], ["... and more, in summary.csv", *[""] * (len(table[0]) - 1)]]
+
+
+def _in_brief(result: Result, study: StudyFile) -> Result:
+    """If a control file names its forecasts, the summary leaves out its other outputs."""
+    groups = {key for key, at in study.pest.places.items() if at.ndim} if study.pest else set()
+    return _without(result, groups) if study.pest and len(groups) < len(study.pest.places) else result
+
+
+def _pest_files(
+    study: StudyFile, setup: PestSetup, realisations: pest_results.Realisations | None
+) -> tuple[list[str], dict[str, Any]]:
+    if written := pest_results.write(study.places.results, setup, realisations):
+        return written
+    needs = "PEST's own files of results need further runs of the model"
+    return [f"{needs}. To make them, with room in any budget: {study.places.command('run')}"], {}
+
+
+def _reasons(result: Result, labels: Mapping[str, str]) -> tuple[str, ...]:
+    """The verdict's, in the terms of the command line."""
+
+    def renamed(text: str) -> str:
+        for key in {name.rpartition("[")[0] for name in labels}:
+            text = re.sub(rf"(?<!\w){re.escape(key)}\[[\d, ]+\]", lambda found: labels.get(found[0], found[0]), text)
+        return text
+
+    return tuple(renamed(reason).replace("result.failures", "failures.csv") for reason in result.verdict.reasons)
 
 
 def _without(result: Result, forecasts: set[str]) -> Result:
@@ -121,7 +165,3 @@ def _best_fit(result: Result, forecasts: Mapping[str, Floats], labels: Mapping[s
     errors = {name: [(result.standard_errors or {}).get(name, value * np.nan)] for name, value in values.items()}
     best = {name: [value] for name, value in values.items()}
     return dict(zip(names_of(best, labels), np.vstack([columns(best)[1], columns(errors)[1]]).T.tolist(), strict=True))
-
-
-def for_the_command_line(text: str) -> str:
-    return text.replace("result.failures", "failures.csv")

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
@@ -17,7 +17,7 @@ from enkal.errors import FailedRunsError, InputError
 
 _INTERRUPTED = 130
 _ABOUT = "Calibrate a model that you can run but cannot differentiate. Begin with: enkal init my-study"
-_STATUSES = "Exit status: 0 success, 1 failure, 2 bad input, 3 the result is unreliable, 130 or 143 stopped."
+_STATUSES = "Exit status: 0 success, 1 failure, 2 bad input, 3 the result is unreliable, 129, 130 or 143 stopped."
 
 
 def parser() -> argparse.ArgumentParser:
@@ -28,14 +28,18 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, about: str, **study: Any) -> Any:
         one = commands.add_parser(name, help=about, description=about, epilog=_STATUSES, allow_abbrev=False)
         if name != "init":
-            study = {"nargs": "?", "default": "problem.toml", "help": "the study (default: problem.toml)"} | study
+            study = {
+                "nargs": "?",
+                "default": "problem.toml",
+                "help": "a study file (default: problem.toml) or NAME.pst",
+            } | study
             one.add_argument("study", type=_study, metavar="PROBLEM", **study)
         one.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
         return one.add_argument
 
     workers = {"type": int, "metavar": "N", "help": "make N runs at a time on this machine, whatever the file says"}
-    add = command("init", "write a small study that works as it is")
-    add("folder", type=_path, metavar="DIR", help="where to write it")
+    add = command("init", "write a small study that works as it is, or a study file that refers to a control file")
+    add("folder", type=_path, metavar="DIR", help="where to write it, or NAME.pst for NAME.toml beside that")
     restart = {"action": "store_true", "help": "set the stored runs aside, and start afresh"}
     scenario = {"type": _study, "nargs": "?", "metavar": "SCENARIO"}
     add = command("check", "validate a study, try its model, and show the outputs beside the data")
@@ -44,6 +48,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("run", "sample or optimise, going on from wherever the study was stopped")
     add("--workers", **workers)
     add("--max-runs", type=int, metavar="N", help="the budget of model runs, whatever the file says")
+    add("--goal", choices=["sample", "optimize"], help="for a control file: a posterior (default) or a best fit")
     add("--restart", **restart)
     command("status", "say how far a study has come, even while it is running", help="the study, or any store's folder")
     command("report", "write one web page with a study's verdict, summary, figures and failed runs")
@@ -82,10 +87,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _attempt(name: str, options: dict[str, Any]) -> Report:
-    again = " Finished runs are kept, and the same command goes on." * (name in ("run", "predict"))
+    again = " Finished runs are kept, and the same command goes on." if name in ("run", "predict") else ""
     status: int
     try:
-        return getattr(import_module(f"enkal.cli.commands.{name}"), name)(**options)
+        return _command(name, options)(**options)
     except (InputError, ModuleNotFoundError) as error:
         message, status = str(error), Exit.BAD_INPUT
     except FailedRunsError as error:
@@ -103,6 +108,12 @@ def _attempt(name: str, options: dict[str, Any]) -> Report:
         else:
             message, status = f"the model called sys.exit({error.code!r}), where it should raise.{again}", Exit.FAILURE
     return Report(message, {"error": message}, status)
+
+
+def _command(name: str, options: dict[str, Any]) -> Callable[..., Report]:
+    """A control file has a check of its own, at its initial values."""
+    is_pest = name == "check" and import_module("enkal.cli.study_file.study").refers_to_pest(options["study"])
+    return getattr(import_module("enkal.cli.pest.check" if is_pest else f"enkal.cli.commands.{name}"), name)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Places(NamedTuple):
-    """A TOML file, and the folders that belong to it; or else a store by itself."""
+    """A TOML file or a control file, and the folders that belong to it; or else a store by itself."""
 
     file: Path
 
@@ -18,6 +18,10 @@ class Places(NamedTuple):
     @property
     def results(self) -> Path:
         return self.file.with_suffix(".results")
+
+    @property
+    def is_control_file(self) -> bool:
+        return self.file.suffix.lower() == ".pst"
 
     def command(self, name: str) -> str:
         """A command on this file, as the user would type it."""

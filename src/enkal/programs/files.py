@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,20 @@ def executable(name: str, base: Path) -> Path:
         raise InputError(f"{local} is not executable. Run chmod +x on it, or put its interpreter first in the command")
     hint = ". Give each word of the command as an item of its own" * (" " in name)
     raise InputError(f"the program {name!r} is neither in {base} nor on the PATH{hint}")
+
+
+def write_inputs(folder: Path, texts: Mapping[str, str], outputs: Iterable[str]) -> None:
+    """Also makes room for the outputs. A copied folder may hold those of a run made by hand."""
+    for target in {*texts, *outputs}:
+        made_room(folder, target).unlink(missing_ok=True)
+    for target, text in texts.items():
+        (folder / target).write_bytes(text.encode(errors="surrogateescape"))
+
+
+def made_room(folder: Path, target: str) -> Path:
+    if "/" in target:
+        (folder / target).parent.mkdir(parents=True, exist_ok=True)
+    return folder / target
 
 
 def is_code(path: Any) -> bool:

@@ -125,13 +125,10 @@ class Program:
         """Puts all that a run needs into an empty folder."""
         for target, source in self._copied.items():
             copy = partial(shutil.copytree, dirs_exist_ok=True) if source.is_dir() else shutil.copy
-            copy(source, _made_room(folder, target))
+            copy(source, sources.made_room(folder, target))
         for target, source in self._linked.items():
-            _made_room(folder, target).symlink_to(source)
-        for target in self._written():  # a copied folder may hold the outputs of a run made by hand
-            _made_room(folder, target).unlink(missing_ok=True)
-        for target, text in texts.items():
-            (folder / target).write_bytes(text.encode(errors="surrogateescape"))
+            sources.made_room(folder, target).symlink_to(source)
+        sources.write_inputs(folder, texts, self.output_files())
 
     def output_files(self) -> list[str]:
         """What a run must leave in its folder."""
@@ -177,9 +174,3 @@ class Program:
             self._arguments[at] = Template(word.name, str(self.base / path))
             if sources.is_code(self.base / path):
                 self._scripts[str(self.base / path)] = self.base / path
-
-
-def _made_room(folder: Path, target: str) -> Path:
-    if "/" in target:
-        (folder / target).parent.mkdir(parents=True, exist_ok=True)
-    return folder / target

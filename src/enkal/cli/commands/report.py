@@ -13,7 +13,8 @@ import numpy as np
 
 from enkal import __version__
 from enkal.archive import replacing
-from enkal.cli.conclusion import for_the_command_line, labelled, saved_result
+from enkal.cli.conclusion import labelled, saved_result
+from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report
 from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
@@ -34,7 +35,8 @@ def report(study: Places) -> Report:
     root, result = load_study(study), saved_result(study)
     if conflict := outdated(study):
         raise InputError(f"{shown(study.file)} has changed since its result: {conflict}")
-    sets = datasets(root.section("data", required=True))[0]
+    setup = PestSetup(root) if "pest" in root.content else None
+    sets = setup.data.datasets() if setup else datasets(root.section("data", required=True))[0]
     keys = json.loads((study.results / "summary.json").read_bytes())["forecast_keys"]
     given = {part: each.values[rows] for each in sets for part, rows in each.parts.items()}
     if not all(np.array_equal(values, result.data.get(part, []), equal_nan=True) for part, values in given.items()):
@@ -46,8 +48,8 @@ def report(study: Places) -> Report:
     page = template.render(
         name=f"{study.file.parent.name}/{study.file.name}",
         result=result,
-        verdict=for_the_command_line(as_html([result.verdict])),
-        summary=as_html(labelled(result, labels_of(keys))[:-1]),
+        verdict=as_html([result.verdict]),
+        summary=as_html(labelled(result, setup.labels if setup else labels_of(keys))[:-1]),
         figures=[(caption, *_picture(axes)) for caption, axes in _figures(result, sets, keys)],
         failures=result.failures[:_MOST_FAILURES],
         version=__version__,

@@ -46,27 +46,28 @@ _ALSO_POSITIVE = {"loguniform": "lower", "exponential": "mean"}
 
 def parameters(section: Section) -> tuple[dict[str, Any], Any]:
     """The prior and the bounds that [parameters] states."""
-    free = [name for name, value in section.content.items() if not _is_fixed(value)]
+    free = [name for name, value in section.content.items() if not is_fixed(value)]
     if not free:
         section.refuse("all are fixed. Give at least one a prior")
-    found = dict(zip(free, gathered(*(partial(_parameter, section, name) for name in free)), strict=True))
+    found = dict(zip(free, gathered(*(partial(parameter, section, name) for name in free)), strict=True))
     lower, upper = ({name: bounds[side] for name, (_, bounds) in found.items() if bounds} for side in (0, 1))
     return {name: prior for name, (prior, _) in found.items()}, (lower, upper) if lower else None
 
 
 def fixed(root: Section) -> Fixed:
-    return {name: value for name, value in root.section("parameters").content.items() if _is_fixed(value)}
+    return {name: value for name, value in root.section("parameters").content.items() if is_fixed(value)}
 
 
 def fixed_digests(values: Fixed) -> dict[str, str]:
     return {f"value of {name}": fingerprint(value) for name, value in values.items()}
 
 
-def _is_fixed(value: Any) -> bool:
+def is_fixed(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
 
 
-def _parameter(section: Section, name: str) -> tuple[Any, list[float] | None]:
+def parameter(section: Section, name: str, size: int | None = None) -> tuple[Any, list[float] | None]:
+    """Its prior and its bounds. `size` is the number of its values, if that is known and its table need not say."""
     if not isinstance(section.content[name], dict):
         example = '{ prior = "uniform", lower = 0, upper = 1 }'
         section.refuse(f"must be a prior, such as {example}, or one number at which it is held fixed", name)
@@ -75,6 +76,8 @@ def _parameter(section: Section, name: str) -> tuple[Any, list[float] | None]:
         entry.refuse("a parameter needs a name")
     if entry.choice("prior", [*FAMILIES, "draws"]) == "draws":
         return _draws(entry), None
+    if size:
+        entry = section.under(name, {"size": size} | entry.content)
     prior, bounds = distribution(entry, "size", "bounds"), entry.get("bounds", "a list of numbers", default=None)
     if bounds is not None and (len(bounds) != 2 or not bounds[0] < bounds[1]):
         entry.refuse("must be [lower, upper], the lower one first; inf and -inf mean no limit", "bounds")

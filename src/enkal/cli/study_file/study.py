@@ -1,4 +1,4 @@
-"""A study as its TOML file states it."""
+"""A study as its TOML file, or a control file of PEST, states it."""
 
 import itertools
 import json
@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from enkal.archive import replacing
+from enkal.cli.pest.model import PestModel
+from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
 from enkal.cli.study_file import priors
 from enkal.cli.study_file.clusters import Workers
-from enkal.cli.study_file.datasets import datasets
+from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
 from enkal.cli.study_file.methods import run_options
 from enkal.cli.study_file.models import ModelSettings
 from enkal.cli.study_file.sections import Section, gathered
@@ -22,8 +24,9 @@ from enkal.errors import InputError, whole_number
 from enkal.problem.layout import member
 from enkal.problem.problem import Problem
 from enkal.programs.program import Program
+from enkal.running.defaults import default_method
 from enkal.running.run import Run
-from enkal.store.identity import model_fingerprints
+from enkal.store.identity import as_text, model_fingerprints
 from enkal.store.store import Store
 
 _TABLES = ("parameters", "data", "model", "forecasts", "method", "workers")
@@ -33,11 +36,37 @@ _FORECASTS = "forecasts.json"
 class StudyFile:
     """Reading it checks all that can be checked without running the model or opening the store."""
 
+    prior: dict[str, Any]
+    datasets: list[Dataset]
     model: ModelSettings
     workers: Workers
+    options: dict[str, Any]
 
-    def __init__(self, places: Places) -> None:
-        self.places, root = places, load_study(places)
+    def __init__(self, places: Places, goal: str | None = None) -> None:
+        """`goal` is for a control file, which states none."""
+        self.places, root = places, load_study(places, goal)
+        self.pest = PestSetup(root) if "pest" in root.content else None
+        arguments = self._from_control_file(self.pest) if self.pest else self._from_tables(root)
+        self.labels = self.pest.labels if self.pest else labels_of(self.model.forecast_keys())
+        """What a value such as `name[3]` is called in the results, if it has a name of its own."""
+        model = self.model
+        with root.blamed():
+            self.problem = Problem(
+                model.forward,
+                prior=self.prior,
+                data={part: each.values[rows] for each in self.datasets for part, rows in each.parts.items()},
+                vectorized=model.vectorized,
+                stochastic=model.stochastic,
+                **arguments,
+            )
+        if isinstance(model.forward, Program):
+            with root.blamed("model"):
+                model.forward.check(self.point(0), model.stochastic, {})
+        with root.blamed("method"):
+            self.unstarted = Run(self.problem, **self.options)
+
+    def _from_tables(self, root: Section) -> dict[str, Any]:
+        """Returns the arguments of `Problem` that state the noise and the bounds."""
         data: list[Any] = []
         _, (self.prior, bounds), _, self.model, self.workers, self.options = gathered(
             partial(root.allow, *_TABLES),
@@ -48,22 +77,14 @@ class StudyFile:
             lambda: run_options(root.section("method")),
         )
         self.datasets, noise = data
-        model = self.model
-        with root.blamed():
-            self.problem = Problem(
-                model.forward,
-                prior=self.prior,
-                data={part: each.values[rows] for each in self.datasets for part, rows in each.parts.items()},
-                noise_sd=noise,
-                vectorized=model.vectorized,
-                stochastic=model.stochastic,
-                bounds=bounds,
-            )
-        if isinstance(model.forward, Program):
-            with root.blamed("model"):
-                model.forward.check(self.point(0), model.stochastic, {})
-        with root.blamed("method"):
-            self.unstarted = Run(self.problem, **self.options)
+        return {"noise_sd": noise, "bounds": bounds}
+
+    def _from_control_file(self, setup: PestSetup) -> dict[str, Any]:
+        self.prior, self.options, self.datasets = setup.prior.entries, setup.options, setup.data.datasets()
+        assignment, store = setup.prior.assignment(), self.places.store
+        self.model = PestModel(setup.root, setup.control, assignment, setup.places, setup.files, store)
+        self.workers = Workers(setup.root)
+        return setup.noise() | {"bounds": setup.bounds}
 
     def point(self, score: int) -> dict[str, Any]:
         """The parameters at one normal score: the prior's median for 0. Of realisations, the one with that index."""
@@ -105,11 +126,30 @@ class StudyFile:
 
 
 def is_scenario(root: Section) -> bool:
-    return "model" in root.content and not root.content.keys() & {"parameters", "data", "method"}
+    return "model" in root.content and not root.content.keys() & {"parameters", "data", "method", "pest"}
 
 
-def load_study(places: Places) -> Section:
-    if is_scenario(root := Section.load(places.file)):
+def load(places: Places, goal: str | None = None) -> Section:
+    """A control file stands for the TOML file that only refers to it. Its goal is by default that of its store."""
+    if not places.is_control_file:
+        if goal:
+            raise InputError(
+                f'--goal is for a control file. In {shown(places.file)}, write goal = "{goal}" under [method]'
+            )
+        return Section.load(places.file)
+    if not places.file.is_file():
+        raise InputError(f"{shown(places.file)} does not exist")
+    if goal is None and Store(places.store).identity().get("method") == as_text(default_method("best fit")):
+        goal = "optimize"
+    return Section(places.file, (), {"pest": {"file": places.file.name}, "method": {"goal": goal or "sample"}})
+
+
+def refers_to_pest(places: Places) -> bool:
+    return "pest" in load(places).content
+
+
+def load_study(places: Places, goal: str | None = None) -> Section:
+    if is_scenario(root := load(places, goal)):
         raise InputError(
             f"{shown(places.file)} has no [parameters] or [data], so it is a scenario and not a study. "
             f"To run it: {places.command('predict')}"

@@ -1,0 +1,1 @@
+"""A PEST control file as a study."""
