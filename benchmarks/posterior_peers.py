@@ -30,7 +30,7 @@ class Target:
             case.forward, prior=case.prior, data=case.data, noise_sd=case.noise_sd, vectorized=True
         )
         self.parameters = self.problem.prior.size
-        self.unknowns = self.problem.observations.unknown_sds
+        self.unknowns = self.problem.likelihood.unknown_sds
         self.size, self.runs = self.parameters + len(self.unknowns), 0
 
     def values(self, scores):
@@ -41,7 +41,7 @@ class Target:
         self.runs += len(scores)
         values = self.values(scores)
         outputs = self.problem.forward(values)
-        residuals = self.problem.observations.residuals(
+        residuals = self.problem.likelihood.residuals(
             np.hstack(list(outputs.values())) if isinstance(outputs, dict) else outputs
         )
         total = 0

@@ -158,8 +158,9 @@ def test_a_row_that_is_no_measurement_is_named(enkal, row, message):
 def test_relative_noise_and_several_marks_for_no_data(enkal):
     enkal.edit("noise_sd = 0.5", 'noise_sd = "10% + 0.1"\nno_data = ["n.d.", "<0.5", -999]')
     enkal.edit("B,3,,", "B,3,n.d.,\nB,5,<0.5,\nB,6,-999.0,", "data.csv")
-    observations = StudyFile(Places(Path("problem.toml").absolute())).problem.observations
-    sds = 1 / observations.whitened(observations.values[None] + 1)[0]
+    likelihood = StudyFile(Places(Path("problem.toml").absolute())).problem.likelihood
+    observations = likelihood.observations
+    sds = 1 / likelihood.residuals(observations.flat[None] + 1)[0]
     np.testing.assert_allclose(sds, [0.51, 0.62, 0.64, 1.19])
 
 

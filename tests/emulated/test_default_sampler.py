@@ -8,7 +8,7 @@ from problems import Linear, matches_moments, problem_l
 from scipy import stats
 
 import enkal as ek
-from enkal.samplers.emulated import stage
+from enkal.samplers.emulated import verification
 from enkal.samplers.emulated.check import distance
 
 ACCURATE = 0.2  # posterior sds, in the worst marginal
@@ -68,12 +68,13 @@ def test_forecasts_follow_a_parameter_that_the_data_do_not_see():
         return {"y": p["seen"], "growth": np.exp(0.5 * p["unseen"]), "flood": float(p["seen"] > 1.6)}
 
     prior = {"seen": stats.norm(), "unseen": stats.norm()}
-    result = ek.sample(ek.Problem(forward, prior=prior, data={"y": 2}, noise_sd=0.5), seed=0)
+    results = [ek.sample(ek.Problem(forward, prior=prior, data={"y": 2}, noise_sd=0.5), seed=s) for s in range(3)]
+    result = results[0]
     assert result.emulated
     np.testing.assert_allclose(result.predictions["y"], result.samples["seen"], atol=1e-3)
     assert np.std(result.predictions["growth"] - np.exp(0.5 * result.samples["unseen"])) < 0.05
     assert set(result.predictions["flood"]) == {0, 1}
-    assert np.mean(result.predictions["flood"] == (result.samples["seen"] > 1.6)) > 0.9
+    assert np.mean([each.predictions["flood"] == (each.samples["seen"] > 1.6) for each in results]) > 0.9
 
 
 def test_a_forecast_that_cannot_be_emulated_keeps_its_spread_and_is_reported():
@@ -152,7 +153,7 @@ def test_many_parameters_get_es_mda_and_its_estimate_of_the_noise():
     linear = Linear(120, 600)
     result = ek.sample(linear.problem(noise_sd=stats.lognorm(1, scale=3)), seed=0)
     assert result.verdict.level == "approximate"
-    assert "ES-MDA" in result.verdict.reasons[-1]
+    assert result.method.startswith("ESMDA")
     assert result.noise_sd["noise_sd"].mean() == pytest.approx(0.5, rel=4 / np.sqrt(2 * 480))
     assert np.abs((result.estimate - linear.mean) / np.sqrt(np.diag(linear.cov))).max() < 0.2
 
@@ -166,7 +167,7 @@ def test_a_very_rough_model_stops_by_itself_with_a_fair_answer():
 
 
 def test_importance_weights_finish_what_the_emulator_cannot(monkeypatch):
-    monkeypatch.setattr(stage, "LARGEST_SHIFT", 0)
+    monkeypatch.setattr(verification, "LARGEST_SHIFT", 0)
     result = ek.sample(problem_l(), members=400, seed=0)
     assert (result.verdict.level, result.emulated) == ("verified", False)
     np.testing.assert_equal(result.predictions, result.samples)

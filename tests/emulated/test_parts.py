@@ -8,10 +8,9 @@ from scipy import special, stats
 from enkal.emulator.feasibility import Feasibility
 from enkal.emulator.interpolant import Frame, Interpolant
 from enkal.emulator.metric import Examples, _loss, learn, plain_scales
-from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.samplers.emulated.check import check, distance, pareto_k
-from enkal.samplers.emulated.cloud import informed_axes, sample_cloud
-from enkal.samplers.emulated.emulator import reduced
+from enkal.samplers.emulated.misfit import GaussianMisfit
+from enkal.samplers.emulated.particles import informed_axes, sample_particles
 from enkal.samplers.emulated.scatter import Scatter, pair_means
 from enkal.samplers.posterior import log_prior
 
@@ -68,11 +67,11 @@ def test_length_scales_find_the_one_direction_that_matters():
 
 def test_fewer_columns_keep_the_likelihood():
     linear = Linear(3, 500)
-    observations = linear.problem(noise_sd=stats.lognorm(1)).observations
-    likelihood, residuals = Likelihood.of(observations), observations.residuals(np.tanh(linear.forward(POINTS)))
-    smaller, few = reduced(likelihood, residuals, np.ones(500), np.ones(40), 3)
+    likelihood = linear.problem(noise_sd=stats.lognorm(1)).likelihood
+    misfit, residuals = GaussianMisfit(likelihood.squares), likelihood.residuals(np.tanh(linear.forward(POINTS)))
+    smaller, few = misfit.reduced(residuals, np.ones(500), np.ones(40), 3)
     assert few.shape[1] < 52
-    np.testing.assert_allclose(smaller.log(few), likelihood.log(residuals))
+    np.testing.assert_allclose(smaller.log(few), misfit.log(residuals))
 
 
 def test_feasibility_tells_an_edge_from_failures_at_random():
@@ -100,20 +99,20 @@ class TwoModes:
 
 
 @pytest.mark.parametrize("dimension", [2, 15])
-def test_a_cloud_recovers_a_small_mode_that_the_earlier_one_lacked(dimension):
+def test_particles_recover_a_small_mode_that_the_earlier_ones_lacked(dimension):
     rng, target = np.random.default_rng(0), TwoModes()
-    earlier, valleys = rng.standard_normal((2, 1000, dimension))
-    earlier[:, 0], valleys[:, 0] = -1 + 0.02 * earlier[:, 0], rng.choice(target.centres, 1000)
-    cloud = sample_cloud(target, earlier, valleys, 4000, rng)
+    earlier, modes = rng.standard_normal((2, 1000, dimension))
+    earlier[:, 0], modes[:, 0] = -1 + 0.02 * earlier[:, 0], rng.choice(target.centres, 1000)
+    particles = sample_particles(target, earlier, modes, 4000, rng)
     masses = 0.02 * np.exp(-0.5 * target.centres**2)
     share = masses[1] / masses.sum()
-    assert np.mean(cloud.points[:, 0] > 0) == pytest.approx(share, abs=4 * np.sqrt(share / 4000))
-    assert matches_moments(cloud.points[:, 1], 0, 1)
-    assert not matches_moments(cloud.points[:, 1], 0, 0.85)
-    assert cloud.log_total == pytest.approx(np.log(masses.sum()), abs=0.15)
-    trail = np.exp(log_prior(cloud.trail) + target.log_likelihood(cloud.trail) + cloud.trail_log_volume)
-    assert trail.sum() == pytest.approx(1, abs=0.1)
-    assert abs(informed_axes(target, cloud.points)[0, 0]) == pytest.approx(1)
+    assert np.mean(particles.points[:, 0] > 0) == pytest.approx(share, abs=4 * np.sqrt(share / 4000))
+    assert matches_moments(particles.points[:, 1], 0, 1)
+    assert not matches_moments(particles.points[:, 1], 0, 0.85)
+    assert particles.log_total == pytest.approx(np.log(masses.sum()), abs=0.15)
+    path = np.exp(log_prior(particles.path) + target.log_likelihood(particles.path) + particles.path_log_volume)
+    assert path.sum() == pytest.approx(1, abs=0.1)
+    assert abs(informed_axes(target, particles.points)[0, 0]) == pytest.approx(1)
 
 
 def test_distance_is_in_standard_deviations():

@@ -1,6 +1,5 @@
 """What every method must do. A new method joins with one line in METHODS."""
 
-import copy
 import dataclasses
 import zlib
 
@@ -127,11 +126,11 @@ def test_inputs_and_states_are_not_modified(method):
     data, sd = DECAYED.copy(), np.full(len(DECAYED), 0.1)
     run = ek.Run(decay_problem(data={"level": data}, noise_sd=sd), method, **OPTIONS)
     while not run.done:
-        state, before, batch = run.state, copy.deepcopy(vars(run.state)), run.ask()
+        state, before, batch = run.state, dataclasses.asdict(run.state), run.ask()
         outputs = {"level": np.array([decay(p)["level"] for p in batch])}
         told = outputs["level"].copy()
         run.tell(batch.ids, outputs)
-        np.testing.assert_equal(vars(state), before)
+        np.testing.assert_equal(dataclasses.asdict(state), before)
         np.testing.assert_equal(outputs["level"], told)
     np.testing.assert_equal([data, sd], [DECAYED, np.full(len(DECAYED), 0.1)])
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -116,10 +116,10 @@ def test_what_cannot_be_matched_is_refused_with_the_cause(data, outputs, message
     ],
 )
 def test_noise_is_matched_by_label(data, name, noise, plain):
-    ours = problem(data, **{name: noise}).observations
-    identity = np.eye(ours.size)
-    expected = problem(ours.flat, **{name: plain}).observations.noise.whiten(identity.copy())
-    np.testing.assert_allclose(ours.noise.whiten(identity), expected)
+    ours = problem(data, **{name: noise}).likelihood
+    identity = np.eye(ours.observations.size)
+    expected = problem(ours.observations.flat, **{name: plain}).likelihood.covariance.whiten(identity.copy())
+    np.testing.assert_allclose(ours.covariance.whiten(identity), expected)
 
 
 def test_a_covariance_across_the_columns_of_a_frame_is_ambiguous():

@@ -141,7 +141,7 @@ def test_gradients_pass_through_priors_and_correlated_noise(vectorized):
     )
 
     def residuals(points):
-        return problem.observations.residuals(np.column_stack(list(forward(problem.prior.values(points)).values())))
+        return problem.likelihood.residuals(np.column_stack(list(forward(problem.prior.values(points)).values())))
 
     points, weights = np.random.default_rng(0).standard_normal((2, 5, 3))
     expected = [np.vecdot(residuals(points + move) - residuals(points - move), weights) for move in 1e-5 * np.eye(3)]

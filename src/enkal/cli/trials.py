@@ -99,7 +99,9 @@ def probed(file: StudyFile, first: Trial) -> tuple[list[str], list[str]]:
                 return None
 
     if (command := isinstance(file.problem.forward, Program)) and (rounded := run(short)):
-        gaps = np.abs(observations.residuals(rounded.fitted) - observations.residuals(first.fitted))
+        gaps = np.abs(
+            file.problem.likelihood.residuals(rounded.fitted) - file.problem.likelihood.residuals(first.fitted)
+        )
         if gaps.max() > 0.1:
             if (again := run(long)) and not again.equals(first):
                 if file.model.stochastic:

@@ -10,6 +10,7 @@ import numpy as np
 from enkal.errors import FailedRunsError, listing
 from enkal.linalg.backend import Array, Flags, Floats, extremes, like, namespace, take, to_host
 from enkal.linalg.transform import Recombination
+from enkal.problem.likelihoods.likelihood import Likelihood
 
 ABSURD = 1e3
 """A run is absurd if it lies this many times further from the data than every better run."""
@@ -18,7 +19,11 @@ _FAR, _APART = 100.0, 10.0
 """It is absurd too if it lies `_FAR` times further than three quarters of the runs, and `_APART` times further than
 the next. A heavy tail reaches as far, but seldom with such a gap."""
 
+_OVERFLOWS = 1e100
+"""An output this large may give a residual of NaN by its size alone."""
+
 _MOST_DONORS = 256
+"""A failed member is redrawn from at most this many others, which give their spread to within 5%."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,14 @@ class Outputs:
         return Outputs(self.values[rows], self.ok[rows], self.residuals[ran[self.ok]], self.chi_square[ran[self.ok]])
 
 
+def screen_runs(
+    likelihood: Likelihood, values: Floats, *, keep_outliers: bool = False
+) -> tuple[Floats, Floats, dict[int, str]]:
+    """`screen`, for whole rows of a problem's outputs."""
+    observed, label = likelihood.observations.observed(values), likelihood.observations.label
+    return screen(observed, lambda _: likelihood.residuals(values), label, keep_outliers=keep_outliers)
+
+
 def screen(
     outputs: Array, whitened: Callable[[Array], Array], label: Callable[[int], str], *, keep_outliers: bool = False
 ) -> tuple[Array, Floats, dict[int, str]]:
@@ -74,7 +87,10 @@ def screen(
     usable = chi_square < ceiling
     if usable.all():
         return residuals, chi_square, {}
-    reasons = {int(row): _reason(to_host(outputs[int(row), :]), label) for row in np.flatnonzero(~usable)}
+    reasons = {
+        row: _reason(to_host(outputs[row, :]), to_host(residuals[row, :]), label)
+        for row in np.flatnonzero(~usable).tolist()
+    }
     return take(residuals, np.flatnonzero(usable)), chi_square[usable], reasons
 
 
@@ -84,8 +100,10 @@ def _misfits(outputs: Array, whitened: Callable[[Array], Array]) -> tuple[Array,
     return residuals, to_host(namespace(outputs).vecdot(residuals, residuals))
 
 
-def _reason(row: Floats, label: Callable[[int], str]) -> str:
+def _reason(row: Floats, residuals: Floats, label: Callable[[int], str]) -> str:
     missing = np.flatnonzero(~np.isfinite(row))
+    if not missing.size and (invalid := np.flatnonzero(np.isnan(residuals))).size and np.abs(row).max() < _OVERFLOWS:
+        return f"the noise allows no such outputs, as at {label(int(invalid[0]))} = {row[invalid[0]]:.3g}"
     if not missing.size:
         largest = int(np.abs(row).argmax())
         return f"outputs absurdly far from the data, the largest being {label(largest)} = {row[largest]:.3g}"

@@ -101,7 +101,7 @@ def localized_step(
     study: Study, localization: Any, state: E, outputs: Outputs, rule: UpdateRule, step: float, rng: np.random.Generator
 ) -> E:
     """The state after a step on `outputs.residuals`. With "auto", the taper is dropped where it cannot help."""
-    residuals, observations = outputs.residuals, study.problem.observations
+    residuals = outputs.residuals
     plain = Analysis(residuals.copy(), max(step, 1.0))
     if _is_auto(localization) and state.tapered:
         if not state.steps:
@@ -114,10 +114,10 @@ def localized_step(
     predicted = predicted_outputs(update, outputs)
     if state.tapered:
         taper, added = study_taper(study, localization), perturbations(residuals, rule, step, rng)
-        update = tapered_update(residuals, observations.noise, taper, rule, step, added, state.points.shape[1])
+        update = tapered_update(residuals, study.likelihood.covariance, taper, rule, step, added, state.points.shape[1])
         update = refilled(update, outputs.ok, rng)
         if not state.steps:
-            left = np.square(observations.residuals(predicted)).sum(axis=1)
+            left = np.square(study.likelihood.residuals(predicted)).sum(axis=1)
             state = replace(state, first_misfits=np.array([np.median(outputs.chi_square), np.median(left)]))
     points = applied(update, state.points)
     return replace(state, points=points, outputs=predicted, steps=state.steps + 1, time=state.time + step)

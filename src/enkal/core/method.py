@@ -9,6 +9,7 @@ import numpy as np
 from enkal.core.failures import Outputs, least_survivors
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
+from enkal.problem.likelihoods.likelihood import Likelihood
 from enkal.problem.problem import Problem
 
 Goal = Literal["posterior", "best fit"]
@@ -27,6 +28,10 @@ class Study:
     problem: Problem
     members: int
     regularization: float | dict[str, Any] = 1.0
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.problem.likelihood
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,7 +52,7 @@ class Answer:
 
     `points` are equally weighted draws, or an optimiser's ensemble. `outputs` has a row for each, and is `emulated`
     unless the model itself was run there. An optimiser also gives `best`, and the outputs at it as `best_outputs`.
-    `noise_sds` has a column for each unknown noise level, and a row for each point or one row for the best fit.
+    `noise_unknowns` has each unknown of the noise by name, with a row for each point or one row for the best fit.
     `scatter` is the variance that a stochastic or rough model adds to each whitened residual.
     `error_root` is R with R'R the covariance of `best` in scores, where that has a meaning, and `regularization` is
     the weight of the prior in it. `failures_modelled` says that the verdict already allows for failed runs.
@@ -60,7 +65,7 @@ class Answer:
     verdict: Verdict
     best: Floats | None = None
     best_outputs: Floats | None = None
-    noise_sds: Floats | None = None
+    noise_unknowns: dict[str, Floats] = field(default_factory=dict)
     scatter: Floats | None = None
     error_root: Floats | None = None
     regularization: float | None = None
@@ -77,6 +82,8 @@ class Method(ABC, Generic[S]):
     goal: ClassVar[Goal]
     state_type: ClassVar[type[State]]
     takes_unknown_noise: ClassVar[bool] = False
+    takes_any_noise: ClassVar[bool] = False
+    """Without it, a method takes a `Noise` only if that makes the misfit a sum of squares of working residuals."""
     takes_stochastic_models: ClassVar[bool] = False
     takes_bounds: ClassVar[bool] = False
     takes_outliers: ClassVar[bool] = False

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from enkal.linalg.backend import Floats
+from enkal.problem.likelihoods.likelihood import Likelihood
 from enkal.problem.likelihoods.unknown_sd import UnknownSd
-from enkal.problem.observations import Observations
 from enkal.problem.priors.distributions import LARGEST_SCORE
 
 _FINEST = 1e-10  # an unknown sd stays above this share of its prior's median, so that an exact fit has a finite cost
@@ -26,9 +26,9 @@ class Objective:
     constant: float = 0.0
 
     @classmethod
-    def at(cls, observations: Observations, residual: Floats, regularization: float) -> "Objective":
+    def at(cls, likelihood: Likelihood, residual: Floats, regularization: float) -> "Objective":
         weights, sds, constant = np.ones(len(residual)), [], 0.0
-        for unknown in observations.unknown_sds:
+        for unknown in likelihood.unknown_sds:
             part = residual[unknown.columns]
             ratio, score = _best_level(unknown, float(part @ part), regularization)
             weights[unknown.columns] = 1 / ratio

@@ -11,6 +11,7 @@ from enkal.linalg.backend import Floats, host_numbers
 from enkal.linalg.noise import BlockDiagonal, LowRank, block_sizes
 from enkal.problem.labels import PARTS, Axes, Axis, axes_of, flattened, is_complex, named_columns, named_entries
 from enkal.problem.layout import Layout, by_name, entry_name
+from enkal.problem.limits import split_limits
 from enkal.problem.matching import aligned, as_parts, places_of
 from enkal.problem.outputs import split_outputs
 from enkal.problem.priors.distributions import is_distribution
@@ -22,7 +23,7 @@ def read_data(data: Any) -> tuple[Layout, Floats]:
     arrays, axes = {}, {}
     for key, value in by_name("data", columns or data).items():
         try:
-            array = host_numbers(entry_name("data", key), value)
+            array = host_numbers(name := entry_name("data", key), split_limits(name, value)[0])
         except InputError as error:
             advice = f". If this column labels the rows, make it the index: data.set_index({key!r})"
             raise InputError(f"{error}{advice if columns else ''}") from None
@@ -31,6 +32,15 @@ def read_data(data: Any) -> tuple[Layout, Floats]:
             arrays[key], axes[key] = as_parts(array), (*(axes[key] or [Axis()] * array.ndim), PARTS)
     layout = Layout({key: array.shape for key, array in arrays.items()}, "output", axes, table=columns is not None)
     return layout, np.concatenate([array.ravel() for array in arrays.values()])
+
+
+def read_sides(data: Any, layout: Layout) -> Floats:
+    """For each value of `read_data`: -1 if it was written like "<0.5", 1 if like ">1500", and otherwise 0."""
+    sides = np.zeros(layout.size)
+    for key, value in by_name("data", named_columns("data", data) or data).items():
+        if (found := split_limits(entry_name("data", key), value)[1]) is not None:
+            sides[layout.slices[key]] = found.ravel()
+    return sides
 
 
 def read_like(data: Any, layout: Layout) -> tuple[Layout, Floats]:

@@ -1,4 +1,4 @@
-"""The data with their noise."""
+"""The data."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,76 +6,84 @@ from typing import Any
 import numpy as np
 
 from enkal.errors import InputError
-from enkal.linalg.backend import Floats
-from enkal.linalg.covariance import Covariance, joined
-from enkal.linalg.noise import given_noise, noise_covariance, observed_mask
-from enkal.problem.labelled_data import aligned_noise, read_data, read_like
+from enkal.linalg.backend import Flags, Floats, host_floats
+from enkal.linalg.noise import observed_mask
+from enkal.problem.labelled_data import aligned_noise, read_data, read_like, read_sides
 from enkal.problem.layout import UNNAMED, Layout, by_name, entry_name
-from enkal.problem.likelihoods.unknown_sd import UnknownSd
-from enkal.problem.priors.distributions import is_distribution
 
 
 class Observations:
     """The data as one flat vector, which a row of outputs starts with. Forecasts follow it there.
 
     Data that replace those laid out as `like` keep their order and their labels, if they have the same places.
+
+    Attributes:
+        positions: Where in a row of outputs the observed values lie.
+        sides: Like `flat`, -1 where the measurement lies somewhere below the value, 1 where above, and otherwise 0.
     """
 
-    def __init__(self, data: Any, noise_sd: Any, noise_cov: Any, like: Layout | None = None) -> None:
+    def __init__(self, data: Any, censored: Any = None, like: Layout | None = None) -> None:
         self.layout, self.flat = read_data(data) if like is None else read_like(data, like)
         self._mask = observed_mask(self.flat)
         self.positions = np.flatnonzero(self._mask)
-        """Where in a row of outputs the observed values lie."""
         self.size = len(self.positions)
         self.values = self.flat[self.positions]
         self._columns = slice(self.size) if self._mask.all() else self.positions
-        self.stated_noise = given_noise(noise_sd, noise_cov)
-        self.unknown_sds: list[UnknownSd] = []
-        self._aligned_noise = aligned_noise(*self.stated_noise, self.layout)
-        self.noise = self._covariance(self.stated_noise[0], self._aligned_noise)
-        """With each unknown sd at its prior's median."""
+        self.sides = read_sides(data, self.layout)
+        if censored is not None:
+            self._censor(censored)
 
-    def _covariance(self, name: str, noise: Any) -> Covariance:
+    def _censor(self, censored: Any) -> None:
+        if isinstance(censored, Mapping):
+            censored = dict.fromkeys(self.layout.shapes, 0) | dict(censored)
+        blocks = self.by_block("censored", aligned_noise("censored", censored, self.layout))
+        sides = [_broadcast(entry_name("censored", key), side, mask.shape) for key, (side, mask) in blocks.items()]
+        flat = np.where(self._mask, np.concatenate([each.ravel() for each in sides]), 0)
+        if not np.isin(flat, (-1, 0, 1)).all() or any(np.asarray(side).dtype == bool for side, _ in blocks.values()):
+            raise InputError(
+                "censored must hold -1 where the measurement lies below the value in data, 1 where it lies above, "
+                "and otherwise 0"
+            )
+        self.sides = np.where(flat == 0, self.sides, flat)
+
+    def by_block(self, argument: str, stated: Any) -> dict[str, tuple[Any, Flags]]:
+        """What is `stated` for each key, or for all the data at once, with which of those data are observed."""
         masks = by_name("data", self.layout.split(self._mask))  # type: ignore[arg-type]
-        if not isinstance(noise, Mapping):
-            noise, masks = {UNNAMED: noise}, {UNNAMED: next(iter(masks.values())) if len(masks) == 1 else self._mask}
-        elif set(noise) != set(masks):
+        if not isinstance(stated, Mapping):
+            return {UNNAMED: (stated, next(iter(masks.values())) if len(masks) == 1 else self._mask)}
+        if set(stated) != set(masks):
             found = "is one array" if UNNAMED in masks else f"has the keys {list(masks)}"
-            raise InputError(f"{name} has the keys {list(noise)}, but data {found}")
-        parts: list[Covariance] = []
-        for key, mask in masks.items():
-            value, argument = noise[key], entry_name(name, key)
-            if is_distribution(value):
-                if name != "noise_sd":
-                    raise InputError(f"{argument} is a distribution. Give an unknown noise level as noise_sd")
-                start = sum(part.size for part in parts)
-                if not mask.any():
-                    raise InputError(f"{argument} is unknown, but {entry_name('data', key)} has no finite value")
-                columns = slice(start, start + int(mask.sum()))
-                self.unknown_sds.append(UnknownSd(argument, f"{key or 'noise'}_sd", value, columns))
-                value = self.unknown_sds[-1].reference
-            parts.append(noise_covariance(argument, value, mask, self.flat))
-        return joined(parts)
+            raise InputError(f"{argument} has the keys {list(stated)}, but data {found}")
+        return {key: (stated[key], mask) for key, mask in masks.items()}
+
+    def block(self, key: str) -> tuple[Floats, Floats | None]:
+        """The data of one key in their own shape, and their sides if any is a limit."""
+        values, sides = (
+            each[self.layout.slices[key]].reshape(self.layout.shapes[key]) for each in (self.flat, self.sides)
+        )
+        return values, sides if sides.any() else None
+
+    def per_datum(self, argument: str, stated: Any, key: str) -> Floats:
+        """Numbers that go with the data of one key, matched by label and shaped like them."""
+        layout = Layout({key: self.layout.shapes[key]}, "output", self.layout.axes)
+        return _broadcast(argument, aligned_noise(argument, stated, layout), layout.shapes[key])
 
     def observed(self, outputs: Floats) -> Floats:
         """The columns of `outputs` that have data."""
         return outputs[:, self._columns]
 
-    def whitened(self, observed: Floats) -> Floats:
-        """Those columns minus the data, in units of the noise, as a new array."""
-        return self.noise.whiten(observed - self.values)
-
-    def residuals(self, outputs: Floats) -> Floats:
-        """The same, from whole rows of outputs."""
-        return self.whitened(self.observed(outputs))
-
     def label(self, index: int) -> str:
         """The name of the observed value at `index`."""
         return self.layout.label(self.positions[index])
 
-    def identity(self) -> dict[str, Any]:
-        name, noise = self.stated_noise[0], self._aligned_noise
-        priors = (unknown.entry.identity() for unknown in self.unknown_sds)
-        stated = {key: noise[key] for key in self.layout.shapes} if isinstance(noise, Mapping) else {UNNAMED: noise}
-        plain = {key: next(priors) if is_distribution(value) else value for key, value in stated.items()}
-        return {"data": self.layout.split(self.flat), "noise": {name: plain}}
+    def identity(self) -> Any:
+        data = self.layout.split(self.flat)
+        return {"values": data, "sides": self.sides} if self.sides.any() else data
+
+
+def _broadcast(argument: str, stated: Any, shape: tuple[int, ...]) -> Floats:
+    array = host_floats(argument, stated)
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise InputError(f"{argument} has shape {array.shape}, which does not match data of shape {shape}") from None

@@ -11,7 +11,9 @@ from enkal.linalg.backend import Floats
 from enkal.problem.constraints import flat_constraints
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.jacobian import flat_jacobian
-from enkal.problem.layout import entry_name, member
+from enkal.problem.layout import Layout, entry_name, member
+from enkal.problem.likelihoods.choice import likelihood_for
+from enkal.problem.likelihoods.gaussian import GaussianLikelihood
 from enkal.problem.observations import Observations
 from enkal.problem.priors.prior import Prior, settings_of
 from enkal.problem.region import Region
@@ -30,6 +32,10 @@ class Problem:
         noise_sd: The noise's standard deviation: a number, an array, or a dict of those with the keys of `data`.
             A distribution in place of a number is the prior of an unknown level, reported as "noise_sd" or "<key>_sd".
         noise_cov: In place of `noise_sd`: variances, a covariance matrix, `BlockDiagonal`, `LowRank`, or a dict.
+        noise: In place of either: any `Noise`, such as `Noise.poisson()`. For dict data it may be a dict, in which
+            plain sds and priors on them may stand beside a `Noise`.
+        censored: Marks data that are only limits: -1 where the measurement lies somewhere below the value in `data`,
+            1 where above, and otherwise 0. Data may also be written as text, like "<0.5" and ">1500".
         vectorized: Whether `forward` takes a whole batch, with a leading axis of members on every array.
             It then marks failed members with NaN, and an exception from it stops the study.
         stochastic: Whether the model is random. It is then called as `forward(p, seed)`, with an array of seeds if it
@@ -49,6 +55,8 @@ class Problem:
         data: Any,
         noise_sd: Any = None,
         noise_cov: Any = None,
+        noise: Any = None,
+        censored: Any = None,
         vectorized: bool = False,
         stochastic: bool = False,
         bounds: Any = None,
@@ -65,13 +73,23 @@ class Problem:
         self.constraints = flat_constraints([] if constraints is None else constraints, self.prior.layout)
         limited = bounds is not None or len(self.constraints[0])
         self.region = Region(self.prior, self.constraints) if limited else None
-        self.observations = Observations(data, noise_sd, noise_cov)
+        self._noise = {"noise_sd": noise_sd, "noise_cov": noise_cov, "noise": noise}
+        self.likelihood = likelihood_for(Observations(data, censored), self._noise)
+        if stochastic and not isinstance(self.likelihood, GaussianLikelihood):
+            raise InputError(
+                "a model with stochastic=True needs Gaussian noise without limits, which its own scatter can join. "
+                "Fix the model's seed, or have it return its mean"
+            )
         self._refuse_clashing_names()
+
+    @property
+    def observations(self) -> Observations:
+        return self.likelihood.observations
 
     def _refuse_clashing_names(self) -> None:
         """A result reports parameters, fields' settings and noise levels side by side."""
         taken = dict.fromkeys(self.prior.entries, "a parameter")
-        others = [(unknown.name, "an unknown noise_sd") for unknown in self.observations.unknown_sds]
+        others = [(name, "an unknown of the noise") for name in self.likelihood.unknowns]
         for key, entry in self.prior.entries.items():
             settings = settings_of(key, entry, np.empty((0, entry.size)))
             others += [(name, f"a setting of the field {entry_name('prior', key)}") for name in settings]
@@ -82,23 +100,31 @@ class Problem:
 
     def with_data(self, data: Any) -> "Problem":
         """The same model, prior and noise, with other data."""
-        name, noise = self.observations.stated_noise
-        problem, stated = copy.copy(self), {"noise_sd": None, "noise_cov": None, name: noise}
-        problem.observations = Observations(data, **stated, like=self.observations.layout)
+        problem = copy.copy(self)
+        problem.likelihood = likelihood_for(Observations(data, like=self.observations.layout), self._noise)
+        return problem
+
+    def for_outputs(self, layout: Layout) -> "Problem":
+        """This problem, once its first runs have shown which outputs there are beside those with data."""
+        if (likelihood := self.likelihood.for_outputs(layout)) is self.likelihood:
+            return self
+        problem = copy.copy(self)
+        problem.likelihood = likelihood
         return problem
 
     def slopes(self, scores: Floats) -> Floats:
-        """From `jacobian`: the change in the whitened residuals, as a row for each score."""
+        """From `jacobian`: the change in the residuals of Gaussian noise, as a row for each score."""
         assert self.jacobian is not None
         values = self.prior.values(self.prior.points(scores[None]))
         returned = self.jacobian(values if self.vectorized else member(values, 0))
         matrix = flat_jacobian(returned, self.observations.layout, self.prior.layout)
         chain = self.prior.derivative(scores, self.prior.entries)
-        return self.observations.noise.whiten(chain.T @ self.observations.observed(matrix.T))
+        return self.likelihood.covariance.whiten(chain.T @ self.observations.observed(matrix.T))
 
     def fingerprints(self) -> dict[str, str]:
         """A digest of each part but the model, by the name that a message gives it."""
-        parts = {"prior": self.prior.identity(), "stochastic": str(self.stochastic)} | self.observations.identity()
+        parts = {"prior": self.prior.identity(), "stochastic": str(self.stochastic)}
+        parts |= {"data": self.observations.identity(), "noise": self.likelihood.identity()}
         if self.region is not None:
             parts["bounds or constraints"] = dict(enumerate([*(self.prior.bounds or ()), *self.constraints]))
         if self.jacobian is not None:

@@ -5,6 +5,7 @@ from enkal.problem.fields.derived import LevelSet, LogNormal
 from enkal.problem.fields.gaussian import LaplacianField, Matern
 from enkal.problem.fields.grid import Grid
 from enkal.problem.fields.uniform import UniformSeries
+from enkal.problem.likelihoods.noise import Noise
 from enkal.problem.priors.draws import Draws
 from enkal.problem.problem import Problem
 
@@ -16,6 +17,7 @@ __all__ = [
     "LinearConstraint",
     "LogNormal",
     "Matern",
+    "Noise",
     "Problem",
     "UniformSeries",
 ]

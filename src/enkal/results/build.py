@@ -9,10 +9,14 @@ from enkal.core.failures import Failure
 from enkal.core.method import Answer, Method, Study
 from enkal.problem.layout import Layout, Values, as_given, by_name, member
 from enkal.problem.priors.prior import Prior
-from enkal.results.checks import Misfit, with_failures
+from enkal.results.checks import with_failures
 from enkal.results.context import context_of
+from enkal.results.goodness import GoodnessOfFit
 from enkal.results.prior_checks import with_conflict, with_range, with_truncation
 from enkal.results.result import Result
+
+_LARGE = 2**22
+"""Numbers of which a second copy would show in the peak of memory."""
 
 
 def build_result(
@@ -28,14 +32,12 @@ def build_result(
 ) -> Result:
     prior, observations = study.problem.prior, study.problem.observations
     ensemble, shown = prior.values(answer.points), answer.points if answer.best is None else answer.best[None]
-    misfit = Misfit(observations, answer)
+    goodness = GoodnessOfFit(study.likelihood, answer)
     verdict = with_range(with_failures(answer, failures, runs), prior, by_name("prior", ensemble), bool(failures))
     if answer.best is None:
         verdict = with_truncation(verdict, prior, answer.points)
-    verdict = misfit.judged(with_conflict(verdict, study, answer), prior.dimension)
-    levels = {}
-    if answer.noise_sds is not None:
-        levels = {each.name: sds.copy() for each, sds in zip(observations.unknown_sds, answer.noise_sds.T, strict=True)}
+    verdict = goodness.judged(with_conflict(verdict, study, answer), prior.dimension)
+    levels = {name: answer.noise_unknowns[name].copy() for name in study.likelihood.unknowns}
     settings = prior.field_settings(shown)
     values = ensemble if answer.best is None else prior.values(shown)
     if isinstance(ensemble, dict):
@@ -45,6 +47,8 @@ def build_result(
         estimate = as_given({key: array.mean(axis=0, dtype=np.float64) for key, array in by_name("", values).items()})
     else:
         estimate, settings, levels = member(values, 0), member(settings, 0), member(levels, 0)
+    # Emulated outputs were made for this answer. The model's own may be those in the method's state.
+    predictions = answer.outputs if answer.emulated and answer.outputs.size > _LARGE else answer.outputs.copy()
     return Result(
         noise_sd=levels,
         field_settings=settings,
@@ -52,10 +56,10 @@ def build_result(
         standard_errors=_standard_errors(prior, answer),
         regularization=answer.regularization,
         ensemble=ensemble,
-        predictions=Layout(outputs.shapes, "output", observations.layout.axes).as_stated(answer.outputs.copy()),
+        predictions=Layout(outputs.shapes, "output", observations.layout.axes).as_stated(predictions),
         emulated=answer.emulated,
         data=observations.layout.as_stated(observations.flat.copy()),
-        fit=misfit.fit,
+        fit=goodness.fit,
         diagnostics={name: float(value) for name, value in answer.diagnostics.items()},
         verdict=verdict,
         runs=runs,
@@ -65,7 +69,7 @@ def build_result(
         goal=method.goal,
         method=repr(method),
         seed=seed,
-        context=context_of(study.problem, answer, outputs),
+        context=context_of(study.problem, answer, outputs, goodness.residuals, seed),
     )
 
 

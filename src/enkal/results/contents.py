@@ -24,7 +24,8 @@ def named(values: Values, lone_name: str) -> dict[str, Floats]:
 
 def parameters(result: ResultData) -> dict[str, Floats]:
     """The posterior's draws, or one row at the best fit, with any fields' settings and unknown noise levels."""
-    others = {name: np.atleast_1d(values) for name, values in (result.field_settings | result.noise_sd).items()}
+    rows = None if result.samples is None else slice(None)
+    others = {name: np.asarray(values)[rows] for name, values in (result.field_settings | result.noise_sd).items()}
     return named(result.inputs, "parameter") | others
 
 
@@ -48,18 +49,41 @@ def forecasts(result: ResultData) -> dict[str, Floats]:
 
 def axes(result: ResultData, name: str) -> Axes:
     """The labels of an output, if it has any."""
-    return result.context.axes.get(name if isinstance(result.data, dict) else "", ())
+    return result.context.axes.get(_key(result, name), ())
 
 
 def residuals(result: ResultData, name: str) -> Floats:
     """These data minus the model, in units of their noise."""
+    if result.context.residuals:
+        return result.context.residuals[_key(result, name)]
     errors = named(result.data, "output")[name] - fitted(result)[name]
     return errors / np.sqrt(np.mean(noise_sd(result, name) ** 2, axis=0))
 
 
+def simulated(result: ResultData, name: str, rng: np.random.Generator) -> Floats:
+    """Data as the noise would give them around these outputs, with a leading axis."""
+    if result.context.simulated:
+        return result.context.simulated[_key(result, name)]
+    draws = outputs(result)[name]
+    return draws + noise_sd(result, name) * rng.standard_normal(draws.shape)
+
+
+def log_likelihoods(result: ResultData, name: str) -> Floats:
+    """Of each of these data, whose errors must be independent, at each draw."""
+    if result.context.log_likelihoods:
+        return result.context.log_likelihoods[_key(result, name)]
+    errors, sd = outputs(result)[name] - named(result.data, "output")[name], noise_sd(result, name)
+    return -0.5 * (errors / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
+
+
+def _key(result: ResultData, name: str) -> str:
+    """That by which the context knows an output."""
+    return name if isinstance(result.data, dict) else ""
+
+
 def noise_sd(result: ResultData, name: str) -> Floats:
-    """The sd of the noise on these data, with one row or, if it was unknown, with the rows of `parameters`."""
-    key = name if isinstance(result.data, dict) else ""
+    """The sd of the Gaussian noise on these data, with one row or, if it was unknown, with the rows of `parameters`."""
+    key = _key(result, name)
     known = np.asarray(result.context.known_sd[key])[None]
     if (level := result.context.levels.get(key)) is None:
         return known

@@ -14,13 +14,22 @@ from enkal.problem.fields.field import Field
 from enkal.problem.fields.grid import Grid
 from enkal.problem.labels import Axes
 from enkal.problem.layout import Layout, by_name
-from enkal.problem.observations import Observations
+from enkal.problem.likelihoods.gaussian import GaussianLikelihood
+from enkal.problem.likelihoods.general import NoiseLikelihood
+from enkal.problem.likelihoods.likelihood import Likelihood
 from enkal.problem.priors.distributions import Entry, Marginals
 from enkal.problem.priors.draws import Draws
 from enkal.problem.priors.prior import settings_of
 from enkal.problem.problem import Problem
 
 _MOST_DRAWS, _MOST_VALUES, _MOST_NUMBERS = 400, 1000, 100_000
+"""Of the prior: enough draws for a smooth density, of as many values as anyone would plot, in under a megabyte."""
+
+_SIMULATIONS = 2000
+"""Sets of data simulated at a best fit, which place the edges of a 90% band to a twentieth of the noise."""
+
+_MOST_SIMULATED = 2**24
+"""Numbers, which take 130 MB."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +45,9 @@ class ProblemContext:
         logarithmic: The parameters that are the exponential of a field.
         independent: Whether the noise on each datum is independent of that on the others.
         axes: The labels of the data that have any. Complex data have a last axis of their parts, here and in `fitted`.
+        residuals, simulated, log_likelihoods: For noise that is not Gaussian, whose code a result cannot hold: the
+            data's quantile residuals, data as the noise would give them at each draw or many times at a best fit, and
+            the log-density of each datum at each draw. With very many data, the last two are of evenly spaced draws.
     """
 
     prior: dict[str, Floats]
@@ -46,9 +58,13 @@ class ProblemContext:
     logarithmic: list[str]
     independent: bool
     axes: dict[str, Axes] = field(default_factory=dict)
+    residuals: dict[str, Floats] = field(default_factory=dict)
+    simulated: dict[str, Floats] = field(default_factory=dict)
+    log_likelihoods: dict[str, Floats] = field(default_factory=dict)
 
 
-def context_of(problem: Problem, answer: Answer, outputs: Layout) -> ProblemContext:
+def context_of(problem: Problem, answer: Answer, outputs: Layout, residuals: Floats, seed: int) -> ProblemContext:
+    """`residuals` are the standardised ones of the observed data."""
     positions = {}
     for key, entry in problem.prior.entries.items():
         if (where := entry.coords if isinstance(entry, Draws) else getattr(entry, "where", None)) is not None:
@@ -57,7 +73,9 @@ def context_of(problem: Problem, answer: Answer, outputs: Layout) -> ProblemCont
         fitted = answer.outputs.mean(axis=0)
     if answer.best_outputs is not None:
         fitted[: len(answer.best_outputs)] = answer.best_outputs[: len(fitted)]
-    known_sd, levels = _noise(problem.observations, answer.scatter)
+    likelihood = problem.likelihood
+    known_sd, levels = ({}, {}) if isinstance(likelihood, NoiseLikelihood) else _noise(likelihood, answer.scatter)
+    is_diagonal = not isinstance(likelihood, GaussianLikelihood) or likelihood.argument == "noise_sd"
     return ProblemContext(
         prior=_prior_draws(problem),
         positions=positions,
@@ -65,8 +83,13 @@ def context_of(problem: Problem, answer: Answer, outputs: Layout) -> ProblemCont
         known_sd=known_sd,
         levels=levels,
         logarithmic=[key for key, entry in problem.prior.entries.items() if isinstance(entry, LogNormal)],
-        independent=problem.observations.stated_noise[0] == "noise_sd" and answer.scatter is None,
+        independent=is_diagonal and answer.scatter is None,
         axes={key: axes for key, axes in problem.observations.layout.axes.items() if axes},
+        **(
+            _under_any_noise(likelihood, answer, fitted, residuals, seed)
+            if isinstance(likelihood, NoiseLikelihood)
+            else {}
+        ),
     )
 
 
@@ -80,23 +103,48 @@ def _axes_if_grid(points: Floats, shape: tuple[int, ...]) -> Any:
     return [rows[0].copy() for rows in along] if all((rows == rows[0]).all() for rows in along) else points
 
 
-def _noise(observations: Observations, scatter: Floats | None) -> tuple[dict[str, Floats], dict[str, str]]:
+def _under_any_noise(
+    likelihood: NoiseLikelihood, answer: Answer, fitted: Floats, residuals: Floats, seed: int
+) -> dict[str, dict[str, Floats]]:
+    observations = likelihood.observations
+    count = len(answer.outputs) if answer.best is None else _SIMULATIONS
+    rows = np.arange(0, count, -(-count * observations.layout.size // _MOST_SIMULATED))
+    if answer.best is not None:
+        rows = np.zeros_like(rows)
+    outputs = answer.outputs[rows] if answer.best is None else fitted[None][rows]
+    unknowns = {name: values[rows] for name, values in answer.noise_unknowns.items()}
+
+    def by_key(observed: Floats) -> dict[str, Floats]:
+        whole = np.full((*observed.shape[:-1], observations.layout.size), np.nan)
+        whole[..., observations.positions] = observed
+        return by_name("data", observations.layout.split(whole))
+
+    simulated = likelihood.simulated(outputs, unknowns, np.random.default_rng(seed))
+    return {
+        "residuals": by_key(-residuals),
+        "simulated": by_name("data", observations.layout.split(simulated)),
+        "log_likelihoods": by_key(likelihood.terms_given(outputs, unknowns)) if answer.best is None else {},
+    }
+
+
+def _noise(likelihood: Likelihood, scatter: Floats | None) -> tuple[dict[str, Floats], dict[str, str]]:
+    observations = likelihood.observations
     shares = np.ones(observations.size)
     levels: dict[str, str] = {}
-    for unknown in observations.unknown_sds:
+    for unknown in likelihood.unknown_sds:
         shares[unknown.columns] = 0
         first, last = observations.positions[unknown.columns][[0, -1]]
         slices = observations.layout.slices.items()
         levels |= {key: unknown.name for key, at in slices if at.start <= last and first < at.stop}
     sd = np.full(observations.layout.size, np.nan)
     sd[observations.positions] = np.sqrt(
-        observations.noise.variances() * (shares if scatter is None else shares + scatter)
+        likelihood.covariance.variances() * (shares if scatter is None else shares + scatter)
     )
     return by_name("data", observations.layout.split(sd)), levels
 
 
 def _prior_draws(problem: Problem) -> dict[str, Floats]:
-    entries = problem.prior.entries | {unknown.name: unknown.entry for unknown in problem.observations.unknown_sds}
+    entries = problem.prior.entries | problem.likelihood.unknowns
     kept, width = set(), 0
     for key in sorted(entries, key=lambda key: math.prod(entries[key].shape)):
         if width + (size := math.prod(entries[key].shape)) <= _MOST_VALUES:

@@ -11,8 +11,8 @@ from enkal.core.run_table import RunTable
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats, blocks
 from enkal.problem.layout import Values, as_given, by_name
-from enkal.results.checks import Fit
 from enkal.results.context import ProblemContext
+from enkal.results.goodness import Fit
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

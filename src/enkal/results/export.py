@@ -43,10 +43,7 @@ def datatree(result: ResultData) -> Any:
             groups["standard_errors"] = _dataset(named(result.standard_errors, "parameter"), grids)
     else:
         rng = np.random.default_rng(result.seed)
-        noisy = {
-            name: outputs[name] + contents.noise_sd(result, name) * rng.standard_normal(outputs[name].shape)
-            for name in data
-        }
+        noisy = {name: contents.simulated(result, name, rng) for name in data}
         groups = {
             "posterior": _dataset(contents.parameters(result), grids, drawn=True),
             "posterior_predictive": _dataset(noisy, labels, drawn=True),
@@ -73,10 +70,9 @@ def datatree(result: ResultData) -> Any:
 
 def _log_likelihoods(result: ResultData, dimensions: dict[str, list[Dimension]]) -> Any:
     """Of each datum at each draw. ArviZ counts every entry as a datum, so data with gaps are listed without them."""
-    arrays, outputs, dimensions = {}, contents.outputs(result), dimensions.copy()
+    arrays, dimensions = {}, dimensions.copy()
     for name, data in named(result.data, "output").items():
-        sd, observed = contents.noise_sd(result, name), ~np.isnan(data)
-        terms = -0.5 * ((outputs[name] - data) / sd) ** 2 - np.log(np.sqrt(2 * np.pi) * sd)
+        terms, observed = contents.log_likelihoods(result, name), ~np.isnan(data)
         if observed.all():
             arrays[name] = terms
         elif observed.any():

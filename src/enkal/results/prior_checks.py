@@ -9,9 +9,11 @@ from enkal.errors import listing
 from enkal.linalg.backend import Floats
 from enkal.linalg.storage.spill import mean_row
 from enkal.problem.layout import entry_name
+from enkal.problem.likelihoods.goodness import RARE
+from enkal.problem.priors.distributions import Marginals
 from enkal.problem.priors.draws import Draws
 from enkal.problem.priors.prior import Prior
-from enkal.results.checks import RARE, stressed
+from enkal.results.checks import stressed
 
 _NOTABLE_LOSS = 0.25  # of the variance that the draws have
 _ENOUGH_DRAWS = 100
@@ -30,17 +32,20 @@ def with_conflict(verdict: Verdict, study: Study, answer: Answer) -> Verdict:
         where = listing((f"{prior.scored.label(i)} ({named[i]:+.1f} sd)" for i in far.tolist()), far.size)
     elif scores.size and prior.tail_probability(scores) < RARE:
         where = "the estimate" + " (compared with the Draws)" * bool(of_draws.size)
-    elif not (where := _excessive_noise(study, answer)):
+    elif not (where := _improbable_noise(study, answer)):
         return verdict
     reason = f"The data conflict with the prior, which puts {where} far out in its tail. Check the prior and the units."
     return stressed(verdict, reason)
 
 
-def _excessive_noise(study: Study, answer: Answer) -> str:
-    if answer.noise_sds is not None:
-        for unknown, sd in zip(study.problem.observations.unknown_sds, np.median(answer.noise_sds, 0), strict=True):
-            if sd > unknown.sd(-special.ndtri(np.array([RARE]))):
-                return f"{unknown.name} = {sd:.3g}"
+def _improbable_noise(study: Study, answer: Answer) -> str:
+    for name, entry in study.likelihood.unknowns.items():
+        if isinstance(entry, Marginals) and not entry.shape:
+            value = float(np.median(answer.noise_unknowns[name]))
+            least, most = entry.values(special.ndtri(np.array([[RARE], [1 - RARE]])))
+            # A prior on a size, which reaches down to zero, is not meant to rule out small ones.
+            if value > most or value < least < 0:
+                return f"{name} = {value:.3g}"
     return ""
 
 

@@ -21,7 +21,7 @@ class Result(ResultData):
             None unless the search converged with every parameter determined. NaN for a parameter on a bound.
         regularization: The weight of the prior in a best fit, which a rule may have chosen. None for a posterior.
         ensemble: The final members, shaped like the prior with a leading axis.
-        noise_sd: The draws, or the best fit, of each unknown noise level, by name. If the prior is a dict, they are
+        noise_sd: The draws, or the best fit, of each unknown of the noise, by name. If the prior is a dict, they are
             also among `samples` and `estimate`.
         field_settings: The same for each setting that was inferred with a random field, such as its length.
         predictions: Outputs and forecasts for each member, shaped like the data with a leading axis.

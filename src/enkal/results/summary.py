@@ -28,7 +28,8 @@ def blocks(result: ResultData) -> list[Block]:
         lines = [f"Posterior by {name}: {draws} from {cost}", "", _draws("", parameters)]
     else:
         lines = [f"Best fit by {name}: {cost}", "", _best_fit(result)]
-        lines += [f"{name} = {value:.4g}" for name, value in (result.field_settings | result.noise_sd).items()]
+        names, values = contents.columns({name: parameters[name] for name in result.field_settings | result.noise_sd})
+        lines += [f"{name} = {value:.4g}" for name, value in zip(names, values[0], strict=True)]
     if forecasts := contents.forecasts(result):
         title = "forecast" + " (emulated)" * result.emulated
         sampled = result.goal == "posterior"

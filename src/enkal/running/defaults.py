@@ -10,8 +10,9 @@ from enkal.optimizers.eki.method import EKI
 from enkal.optimizers.eki.tempered import obstacle_to_localization
 from enkal.optimizers.gauss_newton.method import GaussNewton
 from enkal.optimizers.regularization.rules import as_setting
+from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.problem import Problem
-from enkal.samplers.emulated.method import Emulated
+from enkal.samplers.emulated.method import Emulated, obstacle
 from enkal.samplers.kalman.esmda import ESMDA
 
 MOST_PROBED = 5_000
@@ -26,11 +27,11 @@ def default_method(goal: Goal | None, study: Study | None = None) -> Method[Any]
 
     Without a study it is the one for problems of ordinary size, by whose name a store knows every default.
     """
-    if study is None or not outnumbered(study):
+    if study and goal != "best fit" and obstacle(study.problem) and not study.problem.stochastic:
+        return ESMDA()
+    if study is None or goal != "best fit" or not outnumbered(study):
         return GaussNewton() if goal == "best fit" else Emulated()
     problem = study.problem
-    if goal != "best fit":
-        return Emulated() if problem.stochastic else ESMDA()
     can_probe = problem.jacobian or (not problem.prior.members and parameter_count(problem) <= MOST_PROBED)
     return GaussNewton() if can_probe or obstacle_to_localization(study) else EKI(localization="auto")
 
@@ -39,6 +40,7 @@ def planned(method: Method[Any], study: Study) -> tuple[Method[Any], Study]:
     """The method that will run, and the study in the coordinates that it moves in."""
     if method == default_method(method.goal):
         method = default_method(method.goal, study)
+        study_for(study.problem, method, study.members, None)
     return method, method.prepared(study) if isinstance(method, KalmanMethod) else study
 
 
@@ -59,8 +61,16 @@ def method_for(goal: Goal | None, method: Any) -> Method[Any]:
 
 def study_for(problem: Problem, method: Method[Any], members: int | None, regularization: Any) -> Study:
     name = type(method).__name__
-    if problem.observations.unknown_sds and not method.takes_unknown_noise:
+    if problem.likelihood.unknown_sds and not method.takes_unknown_noise:
         raise InputError(f"{name} cannot infer an unknown noise_sd. Give it as a number, or use the default method")
+    if isinstance(problem.likelihood, NoiseLikelihood) and not method.takes_any_noise:
+        if not problem.likelihood.is_least_squares:
+            raise InputError(
+                f"{name} takes a Noise only if it has no unknowns and each datum depends on its own output alone. "
+                "Give its settings as numbers, or use the default method"
+            )
+        if problem.jacobian is not None:
+            raise InputError(f"{name} cannot use a jacobian unless the noise is Gaussian. Leave it out")
     if problem.stochastic and not method.takes_stochastic_models:
         raise InputError(f"{name} cannot calibrate a model with stochastic=True. Use the default method")
     if problem.region is not None and not method.takes_bounds:
@@ -72,7 +82,8 @@ def study_for(problem: Problem, method: Method[Any], members: int | None, regula
         )
     drawn = problem.prior.members
     if members is None:
-        members = drawn or method.default_members(problem)
+        is_replaced = method == Emulated() and obstacle(problem)
+        members = drawn or (ESMDA() if is_replaced else method).default_members(problem)
     held = problem.observations.layout.size + min(problem.prior.size, _SURELY_IN_MEMORY)
     members = checked_size("members", members, 2, MOST_MEMBERS, held)
     if drawn and members != drawn:

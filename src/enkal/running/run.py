@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 import enkal.archive as archive
-from enkal.core.failures import Failure, Outputs, screen, too_many_failed
+from enkal.core.failures import Failure, Outputs, screen_runs, too_many_failed
 from enkal.core.method import Method
 from enkal.errors import FailedRunsError, InputError, chosen_seed, whole_number
 from enkal.linalg.backend import Floats
 from enkal.linalg.storage.spill import copied, is_mapped, spilled
 from enkal.optimizers.regularization.penalty import penalized
 from enkal.problem.layout import Values, as_given, by_name, member
+from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.problem import Problem
 from enkal.programs.program import Program
 from enkal.results.build import build_result
@@ -22,6 +23,7 @@ from enkal.running.defaults import method_for, planned, study_for
 from enkal.running.randomness import generator
 from enkal.running.recorder import Recorder, first_traceback
 from enkal.store.identity import as_text, differences, model_fingerprints
+from enkal.store.ledger import Ledger
 from enkal.store.store import Store
 
 _START, _STEP, _ANSWER = range(3)
@@ -134,14 +136,17 @@ class Run(Recorder):
         return (self.ids_issued if self._default_budget else self.runs + self.waiting) > self.max_runs
 
     def _step(self) -> None:
-        ledger, observations = self._ledger, self.problem.observations
+        ledger, values = self._ledger, self._ledger.values
         members = len(ledger.told)
-        residuals, chi_square, reasons = screen(
-            observations.observed(ledger.values),
-            observations.whitened,
-            observations.label,
-            keep_outliers=self.method.expects_outliers(self.state),
-        )
+        if not self.history and len(ledger.errors) < members and isinstance(self.study.likelihood, NoiseLikelihood):
+            # The noise may read outputs without data. Their shapes are not settled until enough runs have worked.
+            (settled := Ledger.restored(ledger.data, ledger.saved() | {"gaps": {}})).settle()
+            self.study, values = (
+                replace(self.study, problem=self.study.problem.for_outputs(settled.layout)),
+                settled.values,
+            )
+        keep_outliers = self.method.expects_outliers(self.state)
+        residuals, chi_square, reasons = screen_runs(self.study.likelihood, values, keep_outliers=keep_outliers)
         if ledger.errors:
             reasons |= {row: reason for row, (reason, _) in ledger.errors.items()}
         failures = self._failures(reasons, len(self.history) + 1)
@@ -260,6 +265,8 @@ class Run(Recorder):
             return False
         self.history, self._keep_ensembles = saved["history"], saved["keep_ensembles"]
         self._restore_runs(saved)
+        if self.history:
+            self.study = replace(self.study, problem=self.study.problem.for_outputs(self._ledger.layout))
         return True
 
     def first_points(self) -> Values:

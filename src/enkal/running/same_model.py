@@ -13,7 +13,7 @@ from enkal.errors import FailedRunsError, FailedRunsWarning, InputError
 from enkal.jobs import described, is_failure
 from enkal.linalg.backend import Floats
 from enkal.problem.layout import Layout, Values, as_given, by_name, member
-from enkal.problem.observations import Observations
+from enkal.problem.likelihoods.likelihood import Likelihood
 from enkal.running.batch import Batch
 from enkal.running.evaluate import Calling, evaluating
 from enkal.running.function_digests import CODE, function_digests
@@ -29,9 +29,7 @@ _LATEST, _TRIES, _REPLICATES, _WITHIN_SCATTER = 20, 3, 6, 6.0
 
 
 @contextmanager
-def same_model(
-    recorder: Recorder, calling: Calling, observations: Observations | None, finished: bool
-) -> Iterator[None]:
+def same_model(recorder: Recorder, calling: Calling, observations: Likelihood | None, finished: bool) -> Iterator[None]:
     """Refuses a function that is not the one whose runs the store holds, and otherwise records it there."""
     if not (store := recorder.store) or model_fingerprints(calling.forward):
         yield
@@ -53,7 +51,7 @@ def same_model(
         store.save_model({part: sorted({digest, *before[part]}) for part, digest in after.items()})
 
 
-def _confirmed(recorder: Recorder, calling: Calling, observations: Observations | None, finished: bool) -> bool:
+def _confirmed(recorder: Recorder, calling: Calling, observations: Likelihood | None, finished: bool) -> bool:
     """Raises if the model has changed. False if it cannot run at all, and need not."""
     assert recorder.store is not None
     kept, reason = _candidates(recorder, observations), ""
@@ -82,7 +80,7 @@ def _confirmed(recorder: Recorder, calling: Calling, observations: Observations 
     return not reason
 
 
-def _candidates(recorder: Recorder, observations: Observations | None) -> list[tuple[Entry, Values]]:
+def _candidates(recorder: Recorder, observations: Likelihood | None) -> list[tuple[Entry, Values]]:
     """The latest runs that worked, the best fit last. Those of a large field are redrawn from the first round."""
     assert recorder.store is not None
     first = by_name("prior", recorder.first_points())
@@ -97,13 +95,13 @@ def _candidates(recorder: Recorder, observations: Observations | None) -> list[t
     return [(entry, as_given(member(first, entry.row[:1].astype(np.intp)))) for entry in latest]
 
 
-def _worked(entry: Entry, observations: Observations | None) -> bool:
+def _worked(entry: Entry, observations: Likelihood | None) -> bool:
     return isinstance(entry.outcome, Columns) and _usable(_outputs(entry), observations)
 
 
-def _usable(outputs: dict[str, Floats], observations: Observations | None) -> bool:
+def _usable(outputs: dict[str, Floats], observations: Likelihood | None) -> bool:
     if observations:
-        return bool(np.isfinite(observations.observed(outputs[""])).all())
+        return bool(np.isfinite(observations.observations.observed(outputs[""])).all())
     return any(np.isfinite(values).any() for values in outputs.values())
 
 
@@ -130,7 +128,7 @@ class _Repeat(Recorder):
         else:
             self._returned = self._study.as_returned(outputs, batched=np.ndim(ids) > 0)
 
-    def outputs(self, evaluate: Callable[[Batch], None], observations: Observations | None) -> list[dict[str, Floats]]:
+    def outputs(self, evaluate: Callable[[Batch], None], observations: Likelihood | None) -> list[dict[str, Floats]]:
         """Those of one more run, or none if it fails."""
         self._returned, self.reason = None, "its outputs are not finite"
         evaluate(self._batch)
@@ -154,7 +152,7 @@ def _may_be_scatter(runs: list[dict[str, Floats]]) -> bool:
 
 
 def _change(
-    old: dict[str, Floats], runs: list[dict[str, Floats]], others: list[dict[str, Floats]], data: Observations | None
+    old: dict[str, Floats], runs: list[dict[str, Floats]], others: list[dict[str, Floats]], data: Likelihood | None
 ) -> str:
     """How the new runs differ from the old one, if that matters."""
     for key, was in old.items():
@@ -170,18 +168,18 @@ def _change(
             )
             scaled = np.nan_to_num(values) / np.maximum(spread * np.sqrt(was.size), 1e-100)
         elif data:
-            scaled, values = _in_units_of_noise(data, values), data.observed(values)
+            scaled, values = _in_units_of_noise(data, values), data.observations.observed(values)
         else:
             continue
         scatter = np.sqrt(scaled[1:].var(axis=0, ddof=1).sum()) if len(runs) == _REPLICATES else 0.0
         if np.linalg.norm(gap := scaled[1:].mean(axis=0) - scaled[0]) > max(_MATTERS, _WITHIN_SCATTER * scatter):
             at = int(np.abs(gap).argmax())
-            name = data.label(at) if data and not key else f"a value of {key!r}"
+            name = data.observations.label(at) if data and not key else f"a value of {key!r}"
             return f"{name} is now {values[1, at]:.7g}, where it was {values[0, at]:.7g}"
     return ""
 
 
-def _in_units_of_noise(data: Observations, outputs: Floats) -> Floats:
+def _in_units_of_noise(data: Likelihood, outputs: Floats) -> Floats:
     """An unknown level is taken to be no more than the first row's misfit."""
     residuals = data.residuals(outputs)
     for unknown in data.unknown_sds:

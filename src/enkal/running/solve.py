@@ -97,7 +97,7 @@ def finish(
     calling = Calling.of(problem, workers=workers, timeout=timeout, retries=retries)
     try:
         with (
-            same_model(run, calling, problem.observations, finished=run.done),
+            same_model(run, calling, problem.likelihood, finished=run.done),
             progress_bar(run, progress) as show,
             evaluating(run, calling, show) as evaluate,
         ):

@@ -23,7 +23,7 @@ _HUGE = 1e200  # a squared length that would overflow in what follows
 def log_posterior_gradients(study: Study, points: Floats, outputs: Outputs) -> Floats:
     """Only the prior's, where the run failed."""
     weights = outputs.residuals
-    if study.problem.observations.unknown_sds:
+    if study.likelihood.unknown_sds:
         weights = weights * precisions(study, weights)
     if len(weights) == len(points):
         return -points - pulled_back(study.problem, points, weights)
@@ -37,7 +37,7 @@ def pulled_back(problem: Problem, points: Floats, weights: Floats) -> Floats:
     prior, observations = problem.prior, problem.observations
     gradients = np.empty(points.shape)
     with np.errstate(all="ignore"):
-        weights = observations.noise.whiten_transposed(weights)[:, None]
+        weights = problem.likelihood.covariance.whiten_transposed(weights)[:, None]
         for rows in blocks(len(points), observations.layout.size * prior.layout.size, 2**22):
             by_value = (weights[rows] @ observations.observed(_jacobians(problem, points[rows])))[:, 0]
             for key, entry in prior.entries.items():

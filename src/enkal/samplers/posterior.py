@@ -8,12 +8,14 @@ from enkal.core.failures import Outputs
 from enkal.core.method import Answer, Study
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
-from enkal.linalg.backend import Floats
-from enkal.problem.likelihoods.gaussian import Likelihood
-from enkal.problem.observations import Observations
+from enkal.linalg.backend import Floats, blocks
+from enkal.problem.likelihoods.likelihood import Likelihood
 
 ENOUGH_DRAWS = 400
 """Independent draws that place the usual quantiles to about a tenth of a standard deviation."""
+
+FLAT = 1e-3
+"""A log-likelihood with a smaller sd over the draws does not respond to the parameters."""
 
 
 def require(method: object, study: Study, *, jacobian: bool = False, span: bool = False, pools: bool = False) -> None:
@@ -39,8 +41,8 @@ def require(method: object, study: Study, *, jacobian: bool = False, span: bool 
 
 def log_likelihoods(study: Study, outputs: Outputs) -> Floats:
     """For every point of a round. It is minus infinity where the run failed."""
-    observations = study.problem.observations
-    ran = Likelihood.of(observations).log(outputs.residuals) if observations.unknown_sds else -0.5 * outputs.chi_square
+    likelihood = study.likelihood
+    ran = likelihood.squares.log(outputs.residuals) if likelihood.unknown_sds else -0.5 * outputs.chi_square
     if len(ran) == len(outputs.ok):
         return ran
     every = np.full(len(outputs.ok), -np.inf)
@@ -59,31 +61,33 @@ def negligible(dimension: int) -> float:
 
 def precisions(study: Study, residuals: Floats) -> Floats:
     """The weight of each residual in the misfit's gradient, which is 1 unless its noise level is unknown."""
-    observations = study.problem.observations
-    if not observations.unknown_sds:
+    if not study.likelihood.unknown_sds:
         return np.ones((len(residuals), 1))
-    return Likelihood.of(observations).precisions(residuals)
+    return study.likelihood.squares.precisions(residuals)
 
 
 def drawn(
-    study: Study, points: Floats, outputs: Floats, verdict: Verdict, rng: np.random.Generator, **more: Any
+    study: Study,
+    points: Floats,
+    outputs: Floats,
+    verdict: Verdict,
+    rng: np.random.Generator,
+    scores: Floats | None = None,
+    **more: Any,
 ) -> Answer:
-    """These draws as an answer, each with a draw of the unknown noise levels."""
-    observations = study.problem.observations
-    sds = None
-    if observations.unknown_sds:
-        sds = Likelihood.of(observations).draw_sds(observations.residuals(outputs), rng)
-    if verdict.level != "unreliable" and _fit_alike(observations, outputs):
+    """These draws as an answer, each with the noise's unknowns. `scores` are the free ones of those, if it has any."""
+    unknowns = study.likelihood.draw_unknowns(outputs, scores, rng)
+    if verdict.level != "unreliable" and _fit_alike(study.likelihood, outputs):
         verdict = verdict.lowered(
             "unreliable",
             "The fit does not respond to the parameters among these draws, so only the prior shapes them. "
             "A small region may fit better: check the model, and narrow the prior to where the parameters matter.",
         )
     more.setdefault("emulated", False)
-    return Answer(points=points, outputs=outputs, verdict=verdict, noise_sds=sds, **more)
+    return Answer(points=points, outputs=outputs, verdict=verdict, noise_unknowns=unknowns, **more)
 
 
-def _fit_alike(observations: Observations, outputs: Floats) -> bool:
+def _fit_alike(likelihood: Likelihood, outputs: Floats) -> bool:
     """Whether the log-likelihood is all but constant over some hundreds of the draws."""
-    residuals = observations.residuals(outputs[:: max(1, len(outputs) // ENOUGH_DRAWS)])
-    return bool(Likelihood.of(observations).log(residuals).std() < 1e-3)
+    some = outputs[:: max(1, len(outputs) // ENOUGH_DRAWS)]
+    return bool(np.hstack([likelihood.log(some[rows]) for rows in blocks(len(some), some.shape[1])]).std() < FLAT)

@@ -39,7 +39,7 @@ class Risk:
         self.history: list[dict[str, float]] = []
         self.path: list[Floats] = []
         self._problem, self._loss, self._gradient = problem, loss, gradient
-        self._plain = not (problem.stochastic or problem.region or problem.observations.unknown_sds)
+        self._plain = not (problem.stochastic or problem.region or problem.likelihood.unknown_sds)
         self._exact = self._plain and problem.jacobian is not None and gradient != "differences"
         if gradient == "implicit" and not self._plain:
             raise InputError(_NO_IMPLICIT)

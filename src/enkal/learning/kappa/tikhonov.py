@@ -12,6 +12,7 @@ from enkal.linalg.noise import noise_covariance
 from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
 from enkal.optimizers.objective import Objective
 from enkal.optimizers.regularization.rules import Morozov
+from enkal.problem.likelihoods.choice import likelihood_for
 from enkal.problem.observations import Observations
 
 
@@ -63,7 +64,7 @@ def morozov_kappa(
     rule = Morozov(tau=tau, initial=scale, lower=1e-28 * scale, upper=1e12 * scale)
     slopes = linalg.qr(slopes, mode="r")[0][: min(slopes.shape)]  # at most as many directions as the data can see
     model = LinearModel.given(np.zeros(len(slopes)), -linear.whitened[0], slopes, None)
-    kappa = rule.for_point(Quadratic(model, Objective.at(linear.observations, model.residual, scale), None))
+    kappa = rule.for_point(Quadratic(model, Objective.at(linear.likelihood, model.residual, scale), None))
     if kappa == rule.lower:
         raise InputError(f"no kappa fits the data within {tau:g} times the noise. Raise tau, or check the noise")
     if kappa == rule.upper:
@@ -87,11 +88,13 @@ class _Linear:
         if self.mean.shape not in ((), (size,)) or not np.isfinite(self.mean).all():
             raise InputError(f"prior_mean must be a finite number or {size} of them; its shape is {self.mean.shape}")
         self.lone, rows = data.ndim == 1, np.atleast_2d(data)
-        self.observations = seen = Observations(rows[0], noise_sd, noise_cov)
-        if seen.unknown_sds:
+        self.likelihood = likelihood_for(seen := Observations(rows[0]), {"noise_sd": noise_sd, "noise_cov": noise_cov})
+        if self.likelihood.unknowns:
             raise InputError("noise_sd must be known here. To fit it too, use ek.optimize")
         if np.isinf(rows).any() or (np.isnan(rows) != np.isnan(rows[0])).any():
             raise InputError("every row of data must be finite in the same places, and NaN in the others")
         self.prior = noise_covariance("prior_cov", prior_cov, np.ones(size, bool), matrix)
-        self.slopes = seen.noise.whiten(self.prior.colour(np.eye(size)) @ seen.observed(matrix.T))
-        self.whitened = seen.noise.whiten(seen.observed(rows - matrix @ np.broadcast_to(self.mean, size)))
+        self.slopes = self.likelihood.covariance.whiten(self.prior.colour(np.eye(size)) @ seen.observed(matrix.T))
+        self.whitened = self.likelihood.covariance.whiten(
+            seen.observed(rows - matrix @ np.broadcast_to(self.mean, size))
+        )

@@ -63,7 +63,7 @@ class OneShotProblem:
         if not callable(residual):
             raise InputError(f"residual must be a function of (parameters, state), not a {type(residual).__name__}")
         reduced = Problem(None, prior=prior, data=data, noise_sd=noise_sd, noise_cov=noise_cov)
-        if reduced.observations.unknown_sds:
+        if reduced.likelihood.unknown_sds:
             raise InputError("one-shot inversion cannot infer an unknown noise_sd. Give it as a number")
         network = state if isinstance(state, NetworkState) else None
         guess = Prior(network.guess if network else as_guess("state", state))
@@ -177,7 +177,9 @@ class Joint(Problem):
     def parts(self, outputs: Floats) -> tuple[Floats, Floats]:
         """From rows of outputs: the whitened misfit to the data, and the equation's residual in the user's units."""
         observations = self.reduced.observations
-        return observations.residuals(outputs), outputs[:, observations.layout.size : self.observations.layout.size]
+        return self.reduced.likelihood.residuals(outputs), outputs[
+            :, observations.layout.size : self.observations.layout.size
+        ]
 
     def padded(self, unknowns: Floats) -> Floats:
         """Rows of coordinates, with no offsets."""

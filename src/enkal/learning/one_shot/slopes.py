@@ -4,14 +4,14 @@ import math
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from enkal.learning.one_shot.problem import Joint, under
 from enkal.learning.one_shot.verdicts import Distances
 from enkal.linalg.backend import Floats, Indices
 from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
 from enkal.optimizers.objective import Objective
-from enkal.results.checks import RARE
+from enkal.problem.likelihoods.goodness import is_poor
 
 _STEP = 1e-6
 _TRIALS, _TRIAL_STEP = 2, 1e-5
@@ -128,7 +128,7 @@ class Slopes:
             left=float(np.abs(scaled + correction @ felt[self._values]).max()) / size,
             parameters=math.sqrt(max(local.fall(local.step(0.0 if weight else least)), 0)) / noise,
             cost=local.value,
-            poor=bool(special.chdtrc(len(self.misfit), local.value) < RARE),
+            poor=is_poor(local.value, len(self.misfit)),
             error_root=local.axes / np.sqrt(local.curvatures)[:, None] if determined else None,
         )
 

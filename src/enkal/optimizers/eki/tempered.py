@@ -23,7 +23,7 @@ _PATIENCE, _LEVELLED = 3, 0.95
 def obstacle_to_localization(study: Study) -> str:
     if len(study.problem.constraints[0]):
         return "constraints"
-    if study.problem.observations.unknown_sds:
+    if study.likelihood.unknown_sds:
         return "an unknown noise_sd"
     return "a rule for regularization" if isinstance(study.regularization, dict) else ""
 
@@ -52,5 +52,5 @@ def verdict(study: Study, state: EKIState) -> Verdict:
     if state.mean_outputs is None:
         return Verdict("unreliable", ("The model failed at the members' mean, which is the estimate.",))
     reason = "This is the members' mean. They are too few to test whether it is a minimum."
-    residuals = study.problem.observations.residuals(state.mean_outputs[None])
+    residuals = study.likelihood.residuals(state.mean_outputs[None])
     return with_misfit(Verdict("approximate", (reason,)), study, residuals)

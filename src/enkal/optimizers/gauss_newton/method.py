@@ -62,7 +62,7 @@ class GaussNewton(Method[SearchState]):
             raise InputError(
                 f"regularization={type(rule).__name__}() learns from an ensemble's members. Use it with ek.EKI()"
             )
-        if isinstance(rule, Morozov) and study.problem.observations.unknown_sds:
+        if isinstance(rule, Morozov) and study.likelihood.unknown_sds:
             raise InputError("Morozov's rule needs a known noise level, since a fitted one always matches the misfit")
         if not study.problem.prior.dimension:
             raise InputError("every realisation of the prior is the same, so there is nothing to fit")
@@ -88,7 +88,7 @@ class GaussNewton(Method[SearchState]):
             verdict=minimum.verdict(at_edges(study.problem, minimum.scores)),
             best=best[0],
             best_outputs=minimum.outputs,
-            noise_sds=minimum.noise_sds[None] if len(minimum.noise_sds) else None,
+            noise_unknowns=dict(zip(study.likelihood.unknowns, minimum.noise_sds[:, None], strict=True)),
             scatter=np.full(study.problem.observations.size, minimum.roughness**2),
             error_root=minimum.error_root,
             regularization=minimum.regularization,

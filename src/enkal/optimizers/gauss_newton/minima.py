@@ -83,7 +83,7 @@ class Minimum:
             cost=float(objective(point.scores, point.residual)) + objective.constant,
             margin=0.1 * optimality.noise**2 + 5 * optimality.objective_sd if optimality else 0.0,
             poor=poor,
-            within_noise=not (poor or problem.observations.unknown_sds or (optimality and optimality.maybe_saddle)),
+            within_noise=not (poor or problem.likelihood.unknown_sds or (optimality and optimality.maybe_saddle)),
             needed=_starts_needed(problem, objective, point.residual),
             roughness=optimality.roughness if optimality and optimality.sampled else 0.0,
             accuracy=optimality.accuracy if optimality else math.inf,
@@ -156,4 +156,6 @@ def _starts_needed(problem: Problem, objective: Objective, residual: Floats) -> 
     means = observations.flat.copy()
     for at in observations.layout.slices.values():
         means[at] = np.nanmean(means[at]) if np.isfinite(means[at]).any() else 0
-    return _MOST_STARTS if 4 * weighted @ weighted > objective.misfit(observations.residuals(means[None])[0]) else 4
+    return (
+        _MOST_STARTS if 4 * weighted @ weighted > objective.misfit(problem.likelihood.residuals(means[None])[0]) else 4
+    )

@@ -87,7 +87,7 @@ class Search:
         return self.problem.prior.points(inside(self.problem, draws)[: max(count, 0)])
 
     def objective(self, point: Point) -> Objective:
-        return Objective.at(self.problem.observations, point.residual, self.state.weight)
+        return Objective.at(self.problem.likelihood, point.residual, self.state.weight)
 
     def cost(self, point: Point) -> float:
         objective = self.objective(point)

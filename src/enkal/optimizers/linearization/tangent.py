@@ -51,7 +51,7 @@ def tangent(study: Study, points: Floats, outputs: Outputs, weight: float) -> Qu
         model = LinearModel.given(scores[0], residuals[0], problem.slopes(scores[0]), faces)
     if not len(model.basis):
         return None
-    return Quadratic(model, Objective.at(problem.observations, model.residual, weight), problem.region)
+    return Quadratic(model, Objective.at(problem.likelihood, model.residual, weight), problem.region)
 
 
 def regressed(study: Study, scores: Floats, residuals: Floats, weight: float) -> Quadratic | None:
@@ -60,7 +60,7 @@ def regressed(study: Study, scores: Floats, residuals: Floats, weight: float) ->
     if np.abs(scores - centre).max() < 1e-9:
         return None
     model = LinearModel.fitted(centre, residual, scores - centre, residuals - residual, least=1e-10)
-    return Quadratic(model, Objective.at(study.problem.observations, residual, weight), None)
+    return Quadratic(model, Objective.at(study.problem.likelihood, residual, weight), None)
 
 
 def distance_left(local: Quadratic | None, outputs: Outputs, tolerance: float) -> float:

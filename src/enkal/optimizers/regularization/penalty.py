@@ -13,6 +13,9 @@ from enkal.errors import InputError, positive_number
 from enkal.linalg.backend import Floats, host_floats
 from enkal.linalg.covariance import Diagonal, joined
 from enkal.problem.layout import Layout, by_name, member
+from enkal.problem.likelihoods.gaussian import GaussianLikelihood
+from enkal.problem.likelihoods.likelihood import Likelihood
+from enkal.problem.likelihoods.squares import SumsOfSquares
 from enkal.problem.observations import Observations
 from enkal.problem.priors.prior import Prior
 from enkal.problem.problem import Problem
@@ -100,7 +103,7 @@ class Parts:
 
 
 class _MoreData(Observations):
-    """The data, then `count` zeros with unit noise."""
+    """The data, then `count` zeros."""
 
     def __init__(self, given: Observations, count: int) -> None:
         vars(self).update(vars(given))
@@ -108,7 +111,18 @@ class _MoreData(Observations):
         self.flat, self.values = np.r_[given.flat, np.zeros(count)], np.r_[given.values, np.zeros(count)]
         self._columns = self.positions = np.r_[given.positions, given.layout.size + np.arange(count)]
         self.size = given.size + count
-        self.noise = joined([given.noise, Diagonal(np.ones(count))])
+
+
+class _MoreNoise(GaussianLikelihood):
+    """The likelihood of the data, and of `count` zeros with unit noise."""
+
+    def __init__(self, given: Likelihood, count: int) -> None:
+        if not isinstance(given, GaussianLikelihood):
+            raise InputError("a Penalty needs Gaussian noise without limits. Give regularization as a number")
+        vars(self).update(vars(given))
+        self.observations = _MoreData(given.observations, count)
+        self.covariance = joined([given.covariance, Diagonal(np.ones(count))])
+        self.squares = SumsOfSquares.of(self.observations.size, self.unknown_sds)
 
 
 class _Extended(Problem):
@@ -121,7 +135,7 @@ class _Extended(Problem):
         self.least = float(weights[:dimension].min())
         weights[:dimension] -= self.least
         self._kept, self._roots = weights > 0, np.sqrt(weights[weights > 0])
-        self.observations = _MoreData(given.observations, len(self._roots))
+        self.likelihood = _MoreNoise(given.likelihood, len(self._roots))
 
     def added(self, points: Floats) -> Floats:
         return self._parts.at(self.prior.scores(points))[:, self._kept] * self._roots

@@ -77,10 +77,14 @@ def series(
     some = canvas.thinned(len(draws), _LEAST_NOISY_DRAWS)
     draws = draws.reshape(len(draws), -1)[some, rows]
     if (data := contents.named(result.data, "output").get(name)) is not None:
-        sd = contents.noise_sd(result, name)
-        sd, repeats = sd.reshape(len(sd), -1)[some, rows], _LEAST_NOISY_DRAWS // len(draws)
-        # One sequence of noise serves every datum, so that chance does not make the band ragged.
-        noisy = draws + sd * np.random.default_rng(0).standard_normal((repeats, len(draws), 1))
+        if result.context.simulated:
+            noisy = contents.simulated(result, name, np.random.default_rng(0))
+            noisy = noisy.reshape(len(noisy), -1)[:, rows]
+        else:
+            sd = contents.noise_sd(result, name)
+            sd, repeats = sd.reshape(len(sd), -1)[some, rows], _LEAST_NOISY_DRAWS // len(draws)
+            # One sequence of noise serves every datum, so that chance does not make the band ragged.
+            noisy = draws + sd * np.random.default_rng(0).standard_normal((repeats, len(draws), 1))
         interval = canvas.quantiles(noisy.reshape(-1, len(rows)), style.level)
         known = np.isfinite(interval[0])
         canvas.band(ax, x[known], interval[:, known], f"with noise, {share}", style.colour, faint=True)

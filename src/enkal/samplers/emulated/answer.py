@@ -4,56 +4,75 @@ import numpy as np
 
 from enkal.core.method import Answer, Study
 from enkal.core.verdict import Verdict
-from enkal.emulator.predictions import emulate_outputs
+from enkal.emulator.predictions import emulate_outputs, kept_draws
 from enkal.errors import listing
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
-from enkal.problem.likelihoods.gaussian import Likelihood
-from enkal.samplers.emulated.evidence import Evidence
-from enkal.samplers.emulated.stage import CLOUD_SIZE, LARGEST_DRIFT, cloud_of, is_explored, least_blur, noise_draws
-from enkal.samplers.emulated.state import EmulatedState
+from enkal.samplers.emulated.check import LARGEST_SHIFT
+from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
+from enkal.samplers.emulated.state import Approximation, EmulatedState, Runs
+from enkal.samplers.emulated.training import TrainingSet
+from enkal.samplers.emulated.verification import is_explored
 
 _ROUGH_FORECAST = 0.3
+"""An emulator's error of this share of a forecast's sd would show in its intervals."""
 
 
 def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator) -> Answer:
-    assert state.values is not None
-    if state.cloud is None:
-        return _one_kalman_step(study, state.tried[state.ok], state.values, rng)
-    evidence, observations = Evidence.of(study.problem, state), study.problem.observations
-    draws, sds, outputs, verdict = state.cloud, state.cloud_sds, state.outputs, _verdict(state)
-    if state.absurd.size:
-        named = listing(state.absurd, state.absurd.size)
+    runs, latest = state.runs, state.approximation
+    assert runs is not None
+    training = TrainingSet.of(study, runs, latest)
+    if latest is None:
+        return _one_kalman_step(study, runs, training, rng)
+    particles, unknowns, verdict = latest.particles, latest.unknowns, _verdict(state, latest)
+    if runs.absurd.size:
+        named = listing(runs.absurd, runs.absurd.size)
         verdict = verdict.noting(f"The runs with ids {named} gave absurdly large outputs, and count as failed.")
-    if verdict.level == "verified" and state.outputs is None:
+    if state.outcome == "checked":
         verdict = _with_failed_draws(verdict, state)
-    if state.blur:  # cut short: go as far as the emulator's error allows
-        emulator = evidence.emulator(state, state.blur)
-        emulator = emulator.blurred(max(least_blur(emulator, evidence), emulator.typical_error / len(emulator.units)))
-        draws = cloud_of(emulator, state, CLOUD_SIZE, rng).points
-        sds = noise_draws(study, state, evidence, emulator, draws, rng)
-    if outputs is None:
-        groups = [observations.positions, np.setdiff1d(np.arange(state.values.shape[1]), observations.positions)]
-        outputs, errors = emulate_outputs(state.tried[state.ok], state.values, draws, groups, rng)
-        if not study.problem.stochastic and (rough := errors[groups[1]][errors[groups[1]] > _ROUGH_FORECAST]).size:
-            shares = listing((f"{error:.0%}" for error in np.sort(rough)[::-1]), len(rough), most=3)
-            verdict = verdict.noting(
-                f"The emulator follows {len(rough):,} of the forecast values only roughly (errors of {shares} of "
-                "their sd). ek.predict runs the model itself on the draws."
-            )
+    if latest.inflation:  # cut short: go as far as the emulator's error allows
+        posterior = refitted(training, latest, latest.inflation)
+        error = posterior.emulator.typical_error / len(posterior.emulator.units)
+        posterior = posterior.inflated(max(emulator_inflation(posterior, training), error))
+        particles = sampled(posterior, latest, PARTICLES, rng).points
+        unknowns = noise_draws(study, runs, training, posterior, particles, rng)
+    kept = kept_draws(len(particles), runs.values.shape[1], rng)
+    draws, unknowns = particles[kept, : runs.points.shape[1]], {name: each[kept] for name, each in unknowns.items()}
+    if state.resampled is None:
+        outputs, notes = _predictions(study, runs, draws, rng)
+    else:
+        outputs, notes = runs.values_of(state.resampled[kept]), []
     return Answer(
         points=draws,
         outputs=outputs,
-        emulated=state.outputs is None,
-        verdict=verdict,
-        noise_sds=sds,
-        scatter=evidence.scatter.variances if evidence.scatter else None,
+        emulated=state.resampled is None,
+        verdict=verdict.noting(*notes),
+        noise_unknowns=unknowns,
+        scatter=training.scatter.variances if training.scatter else None,
         failures_modelled=True,
     )
 
 
+def _predictions(study: Study, runs: Runs, draws: Floats, rng: np.random.Generator) -> tuple[Floats, list[str]]:
+    """The emulated outputs at the draws, and what the verdict should say of them."""
+    observed = study.problem.observations.positions
+    others = np.setdiff1d(np.arange(runs.values.shape[1]), observed)
+    outputs, errors = emulate_outputs(runs.points[runs.ok], runs.values, draws, [observed, others], rng)
+    outputs, rough = study.likelihood.within_domain(outputs), errors[others][errors[others] > _ROUGH_FORECAST]
+    if study.problem.stochastic or not rough.size:
+        return outputs, []
+    shares = listing((f"{error:.0%}" for error in np.sort(rough)[::-1]), len(rough), most=3)
+    return outputs, [
+        f"The emulator follows {len(rough):,} of the forecast values only roughly (errors of {shares} of their sd). "
+        "ek.predict runs the model itself on the draws."
+    ]
+
+
 def _with_failed_draws(verdict: Verdict, state: EmulatedState) -> Verdict:
-    ran = state.ok[state.draw_rows[-state.checked_runs :]]
+    assert state.runs is not None
+    assert state.draws is not None
+    assert state.check is not None
+    ran = state.runs.ok[state.draws.rows[-state.check.runs :]]
     if ran.all():
         return verdict
     return verdict.noting(
@@ -62,35 +81,33 @@ def _with_failed_draws(verdict: Verdict, state: EmulatedState) -> Verdict:
     )
 
 
-def _verdict(state: EmulatedState) -> Verdict:
-    weights = f"effective size {state.effective:.0f}" + f", Pareto k {state.pareto_k:.2f}" * bool(state.pareto_k)
-    if state.suspicion == "flat":
+def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
+    if latest.suspicion == "flat":
         reason = (
             "The fit did not respond to the parameters in any run near these draws, so they are those of the prior. "
             "A small region may fit better: check the model, and narrow the prior to where the parameters matter."
         )
         return Verdict("unreliable", (reason,))
-    if state.outcome == "checked":
+    check = state.check
+    if check and state.outcome == "checked":
         reason = (
-            f"Checked against {state.checked_runs} fresh runs ({weights}): weighting by the real model would move "
-            f"no marginal by more than {max(state.shift, 0.01):.2f} sd."
+            f"Checked against {check.runs} fresh runs ({check.weights}): weighting by the real model would move "
+            f"no marginal by more than {max(check.shift, 0.01):.2f} sd."
         )
         return Verdict("verified", (reason,))
-    if state.outcome == "weighted":
-        return Verdict(
-            "verified", (f"Resampled from {state.checked_runs:,} importance-weighted real runs ({weights}).",)
-        )
-    settled = not state.blur and state.drift < 2 * LARGEST_DRIFT
-    if state.blur:
+    if check and state.outcome == "weighted":
+        return Verdict("verified", (f"Resampled from {check.runs:,} importance-weighted real runs ({check.weights}).",))
+    settled = not latest.inflation and latest.drift < 2 * LARGEST_SHIFT
+    if latest.inflation:
         reason = "The runs are still closing in on the posterior, so these draws are only a first guess."
     elif not settled:
         reason = "The emulated posterior still moves from one round to the next."
     elif state.outcome == "stochastic":
         reason = "The model's own scatter was taken to be Gaussian, and the same throughout the posterior."
-    elif not is_explored(state):
+    elif not is_explored(latest):
         reason = "Where the emulator is unsure, the posterior may have mass that these draws lack."
-    elif state.checked_runs:
-        reason = f"The draws have settled, but {state.checked_runs} fresh runs could not confirm them ({weights})."
+    elif check:
+        reason = f"The draws have settled, but {check.runs} fresh runs could not confirm them ({check.weights})."
     else:
         reason = "The draws have settled, but no fresh runs have checked them."
     # Running out of budget is trouble whatever the figures; so is stopping while the draws still move.
@@ -103,17 +120,20 @@ def _verdict(state: EmulatedState) -> Verdict:
     return verdict
 
 
-def _one_kalman_step(study: Study, points: Floats, values: Floats, rng: np.random.Generator) -> Answer:
-    observations = study.problem.observations
-    likelihood, residuals = Likelihood.of(observations), observations.residuals(values)
-    weights = np.sqrt(likelihood.precisions(residuals).max(axis=0))
-    update = Analysis(residuals * weights).transform("square-root", 1.0, rng)
+def _one_kalman_step(study: Study, runs: Runs, training: TrainingSet, rng: np.random.Generator) -> Answer:
+    likelihood, misfit = study.likelihood, training.misfit
+    if training.scatter:
+        residuals = likelihood.residuals(runs.values)
+    else:
+        residuals = training.residuals * np.sqrt(misfit.precisions(training.residuals).max(axis=0))
+    points = runs.points[runs.ok]
+    update = Analysis(residuals).transform("square-root", 1.0, rng) if len(points) > 1 else None
     with np.errstate(invalid="ignore", over="ignore"):  # a forecast need not be finite
-        outputs = update.apply(values)
+        outputs = likelihood.within_domain(update.apply(runs.values)) if update else runs.values
     return Answer(
-        points=update.apply(points),
+        points=update.apply(points) if update else points,
         outputs=outputs,
         emulated=True,
         verdict=Verdict("unreliable", ("The runs are too few for an emulator, so this is a single Kalman update.",)),
-        noise_sds=likelihood.draw_sds(observations.residuals(outputs), rng),
+        noise_unknowns=likelihood.draw_unknowns(outputs, np.tile(misfit.best_scores, (len(outputs), 1)), rng),
     )

@@ -8,13 +8,22 @@ from scipy import special
 from enkal.core.weights import effective_size, normalised
 from enkal.linalg.backend import Floats, Indices
 
+LARGEST_SHIFT = 0.2
+"""In sds: two posteriors whose marginals are this close would lead nobody to different conclusions."""
+
 _LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 
+_SPREAD_IN_QUANTILES = 0.6
+"""A change v in the relative variance moves those quantiles by v / 2 times their root mean square score, 1.12."""
 
-def positions(points: Floats, cloud: Floats) -> Floats:
-    """Where each coordinate of `points` lies in the cloud's marginal, as a normal score."""
-    ranks = [np.searchsorted(np.sort(column), values) for column, values in zip(cloud.T, points.T, strict=True)]
-    return special.ndtri((np.column_stack(ranks) + 1) / (len(cloud) + 2))
+_UNEVEN = 4
+"""The shape of the weights' tail says nothing until the largest is this many times the mean."""
+
+
+def positions(points: Floats, sample: Floats) -> Floats:
+    """Where each coordinate of `points` lies in the marginal of `sample`, as a normal score."""
+    ranks = [np.searchsorted(np.sort(column), values) for column, values in zip(sample.T, points.T, strict=True)]
+    return special.ndtri((np.column_stack(ranks) + 1) / (len(sample) + 2))
 
 
 def distance(first: Floats, second: Floats) -> float:
@@ -49,6 +58,12 @@ class Check:
     effective: float
     pareto_k: float
 
+    @property
+    def weights(self) -> str:
+        """How even they are, for a verdict."""
+        tail = f", Pareto k {self.pareto_k:.2f}" if self.pareto_k else ""
+        return f"effective size {self.effective:.0f}{tail}"
+
 
 def check(log_ratios: Floats, scores: Floats, batches: Indices, expected_error: float) -> Check:
     """`log_ratios` are of the true to the emulated density, at draws whose `positions` are `scores`.
@@ -65,8 +80,7 @@ def check(log_ratios: Floats, scores: Floats, batches: Indices, expected_error: 
             return Check(len(weights), np.inf, 0.0, np.inf)
         weights[rows] = normalised(log_ratios[rows]) * rows.mean()
     excess = weights - 1 / len(weights)
-    shifts = np.hypot(excess @ scores, 0.6 * (excess @ (scores**2 - 1)))
+    shifts = np.hypot(excess @ scores, _SPREAD_IN_QUANTILES * (excess @ (scores**2 - 1)))
     standard_error = max(float(np.linalg.norm(excess)), expected_error / np.sqrt(len(weights)))
-    # The tail's shape says nothing while all the weights are nearly equal.
-    tail = pareto_k(weights) if weights.max() * len(weights) > 4 else 0.0
+    tail = pareto_k(weights) if weights.max() * len(weights) > _UNEVEN else 0.0
     return Check(len(weights), float(shifts.max() + 2 * standard_error), effective_size(weights), tail)

@@ -7,21 +7,29 @@ import numpy as np
 
 from enkal.core.failures import Outputs, least_survivors
 from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
+from enkal.emulator.design import prior_design
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
 from enkal.problem.problem import Problem
 from enkal.samplers.emulated.answer import emulated_answer
-from enkal.samplers.emulated.design import prior_design
-from enkal.samplers.emulated.stage import planned_size, refitted, stage_size
-from enkal.samplers.emulated.state import EmulatedState
-from enkal.samplers.kalman.esmda import ESMDA
+from enkal.samplers.emulated.plan import planned_size, stage_size
+from enkal.samplers.emulated.stage import advanced
+from enkal.samplers.emulated.state import EmulatedState, Runs
 
 MOST_PARAMETERS = 100
-MOST_OUTPUTS = 50_000
+"""The emulator learns a length scale for each pair of parameters, which past this takes too many runs."""
 
-_ABSURD = 1e10  # times the median chi-square of the first round
+MOST_DATA = 50_000
+"""Every run's residuals are held, several times over."""
+
+_ABSURD = 1e10
+"""A run counts as failed if its chi-square is this many times the median of the first round's."""
+
 _ENOUGH_TO_JUDGE = 10
-_KALMAN = ESMDA()
+"""If fewer than a fifth of this many first runs work, the fault is in the model or the prior and not in chance."""
+
+_MOST_STAGES, _MOST_RUNS, _FEWEST_ROUNDS = 100, 10_000, 20
+"""The default budget, which is several times what hard problems have needed."""
 
 
 @dataclass(frozen=True)
@@ -29,119 +37,111 @@ class Emulated(Method[EmulatedState]):
     """Learns an emulator of the outputs from all runs so far, samples it, and checks that against fresh runs.
 
     The emulator is a linear trend, which alone would give a Kalman update, plus a kernel part whose length scales
-    are learned. The likelihood starts blurred and is sharpened as fast as the emulator's error allows. The result
+    are learned. The noise starts inflated, and is brought down as fast as the emulator's error allows. The result
     is verified when importance weights from fresh runs would no longer move it.
 
-    With `Draws`, over 100 parameters or over 50,000 outputs there is no emulator, and it is `ESMDA()`.
+    With `Draws`, over 100 parameters or over 50,000 data, the default for large problems runs in its place.
     """
 
     goal: ClassVar[Goal] = "posterior"
     state_type = EmulatedState
     takes_unknown_noise = True
+    takes_any_noise = True
     takes_stochastic_models = True
 
     def default_members(self, problem: Problem) -> int:
-        if _obstacle(problem, problem.observations.layout.size):
-            return _KALMAN.default_members(problem)
-        return stage_size(problem.prior.size) * (2 if problem.stochastic else 1)
+        return stage_size(problem.prior.size) * _replicates(problem)
 
     def default_max_runs(self, study: Study) -> int:
-        if _obstacle(study.problem, study.problem.observations.layout.size):
-            return _KALMAN.default_max_runs(study)
-        return max(min(100 * stage_size(study.problem.prior.size), 10_000), 20 * study.members)
+        return max(min(_MOST_STAGES * stage_size(study.problem.prior.size), _MOST_RUNS), _FEWEST_ROUNDS * study.members)
 
     def runs_needed(self, state: EmulatedState) -> int:
         """Once there is something to learn from, a failed run only shows where the model fails."""
-        if state.kalman:
-            return super().runs_needed(state)
+        ok = state.runs.ok if state.runs else np.empty(0, bool)
         # The first stage's runs are judged together, once they are all in or are enough to tell.
-        runs = len(state.tried) + len(state.points)
-        if state.stage or (len(state.queue) and runs < _ENOUGH_TO_JUDGE):
+        runs = len(ok) + len(state.points)
+        if state.approximation or (len(state.queue) and runs < _ENOUGH_TO_JUDGE):
             return 0
-        return max(least_survivors(runs) - int(state.ok.sum()), 0)
+        return max(least_survivors(runs) - int(ok.sum()), 0)
 
     def expects_outliers(self, state: EmulatedState) -> bool:
         """Probes lie far from the other runs on purpose, so `step` judges them by the scale of the prior's runs."""
-        return not state.kalman and state.absurd_above > 0
+        return state.runs is not None and bool(state.runs.ok.any())
 
     def start(self, study: Study, rng: np.random.Generator) -> EmulatedState:
-        if _obstacle(study.problem, study.problem.observations.layout.size):
-            return _by_kalman(study, study.problem.observations.layout.size, rng)
-        dimension = study.problem.prior.size
-        state = EmulatedState(points=np.empty((0, dimension)), tried=np.empty((0, dimension)))
-        return _planning(study, state, prior_design(planned_size(study), dimension, rng))
+        if why := obstacle(study.problem):
+            raise InputError(
+                f"stochastic=True needs an emulator, but {why}. "
+                "Or fix the model's seed and add its scatter to the noise"
+            )
+        return _exploring(study, EmulatedState(points=np.empty(0)), rng)
 
     def step(
         self, study: Study, state: EmulatedState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[EmulatedState, Diagnostics]:
-        if not state.kalman and _obstacle(study.problem, outputs.values.shape[1]):  # the forecasts are too many
-            state = replace(_by_kalman(study, outputs.values.shape[1], rng), points=state.points)
-        if state.kalman:
-            return _KALMAN.step(study, state, outputs, rng)
-        state = _with_runs(state, outputs)
-        dimension = study.problem.prior.size
+        state = replace(state, runs=(runs := _with_runs(state.runs, state.points, outputs)))
         if len(state.queue):
             state = replace(state, points=state.queue[: study.members], queue=state.queue[study.members :])
-        elif state.ok.sum() < (dimension + 4) * (2 if study.problem.stochastic else 1):
-            state = _planning(study, state, prior_design(planned_size(study), dimension, rng))
+        elif runs.ok.sum() < _fewest_runs(study.problem):
+            state = _exploring(study, state, rng)
         else:
-            state = _planning(study, *refitted(study, state, rng))
+            state = _planning(study, *advanced(study, state, rng))
+        latest = state.approximation
         return state, {
-            "blur": state.blur,
-            "shift": state.shift,
-            "drift": state.drift,
-            "hidden": state.hidden,
-            "unexplored": state.unexplored,
+            "blur": latest.inflation if latest else np.inf,
+            "shift": state.check.shift if state.check else np.inf,
+            "drift": latest.drift if latest else np.inf,
+            "hidden": latest.hidden if latest else np.inf,
+            "unexplored": latest.unexplored if latest else 1.0,
         }
 
     def answer(self, study: Study, state: EmulatedState, rng: np.random.Generator) -> Answer:
-        if not state.kalman:
-            return emulated_answer(study, state, rng)
-        assert state.outputs is not None
-        answer = _KALMAN.answer(study, state, rng)
-        why = _obstacle(study.problem, state.outputs.shape[1])
-        return replace(answer, verdict=answer.verdict.noting(f"This is the answer of ES-MDA, since {why}."))
+        return emulated_answer(study, state, rng)
 
 
-def _obstacle(problem: Problem, outputs: int) -> str:
-    """Why the problem cannot be emulated, if it cannot."""
+def obstacle(problem: Problem) -> str:
+    """Why the problem cannot be emulated in this way, if it cannot."""
     if problem.prior.members:
         return "Draws have no density. A prior made of distributions could be verified"
     if problem.prior.size > MOST_PARAMETERS:
         return (
             f"only up to {MOST_PARAMETERS} parameters can be verified. Fewer, such as a field's leading modes, could be"
         )
-    if outputs > MOST_OUTPUTS:
-        return f"only up to {MOST_OUTPUTS:,} outputs can be verified. Return fewer, or averages of them"
+    if problem.observations.layout.size > MOST_DATA:
+        return f"only up to {MOST_DATA:,} outputs can be verified. Return fewer, or averages of them"
     return ""
 
 
-def _by_kalman(study: Study, outputs: int, rng: np.random.Generator) -> EmulatedState:
-    if study.problem.stochastic:
-        raise InputError(
-            f"stochastic=True needs an emulator, but {_obstacle(study.problem, outputs)}. "
-            "Or fix the model's seed and add its scatter to the noise"
-        )
-    return EmulatedState(**vars(_KALMAN.start(study, rng)), kalman=True)
+def _replicates(problem: Problem) -> int:
+    return 2 if problem.stochastic else 1
 
 
-def _with_runs(state: EmulatedState, outputs: Outputs) -> EmulatedState:
-    limit = state.absurd_above
-    if not limit and len(outputs.chi_square):
+def _fewest_runs(problem: Problem) -> int:
+    """For a linear trend, and three more from which to tell its error."""
+    return (problem.prior.size + 4) * _replicates(problem)
+
+
+def _with_runs(runs: Runs | None, points: Floats, outputs: Outputs) -> Runs:
+    if runs is None:
+        runs = Runs(points[:0], outputs.ok[:0], outputs.values[:0], np.inf, np.empty(0, np.intp))
+    ok, limit = outputs.ok.copy(), runs.absurd_above
+    ok[ok] = outputs.chi_square < limit
+    if limit == np.inf and ok.any():
         limit = _ABSURD * (1 + float(np.median(outputs.chi_square)))
-    ok = outputs.ok.copy()
-    ok[ok] = outputs.chi_square < (state.absurd_above or np.inf)
-    return replace(
-        state,
-        tried=np.vstack([state.tried, state.points]),
-        ok=np.append(state.ok, ok),
-        values=outputs.values[ok] if state.values is None else np.vstack([state.values, outputs.values[ok]]),
+    return Runs(
+        points=np.vstack([runs.points, points]),
+        ok=np.append(runs.ok, ok),
+        values=np.vstack([runs.values, outputs.values[ok]]),
         absurd_above=limit,
-        absurd=np.append(state.absurd, len(state.ok) + np.flatnonzero(outputs.ok & ~ok)),
+        absurd=np.append(runs.absurd, len(runs.ok) + np.flatnonzero(outputs.ok & ~ok)),
     )
+
+
+def _exploring(study: Study, state: EmulatedState, rng: np.random.Generator) -> EmulatedState:
+    return _planning(study, state, prior_design(planned_size(study), study.problem.prior.size, rng))
 
 
 def _planning(study: Study, state: EmulatedState, points: Floats) -> EmulatedState:
     """The state that runs `points` next, each twice if the model is stochastic."""
-    points = np.repeat(points, 2 if study.problem.stochastic else 1, axis=0)
+    points = np.repeat(points, _replicates(study.problem), axis=0)
     return replace(state, points=points[: study.members], queue=points[study.members :])

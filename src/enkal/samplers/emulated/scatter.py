@@ -1,5 +1,6 @@
 """A stochastic model's own scatter, estimated from points that were each run twice."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,12 @@ import numpy as np
 from enkal.linalg.backend import Flags, Floats
 from enkal.linalg.covariance import Diagonal, LowRankPlusDiagonal
 from enkal.problem.likelihoods.unknown_sd import UnknownSd
-from enkal.problem.observations import Observations
 
-_MOST_PAIRS = 400
+_FEWEST_PAIRS, _MOST_PAIRS = 16, 400
+"""A variance is known to a third from the first number of pairs, and to 7% from the second."""
+
+_MOST_WIDENING = 1.5
+"""The correction for an estimated covariance grows without bound as the pairs run out, and is cut off here."""
 
 
 def pair_means(points: Floats, ok: Flags, rows: Floats) -> tuple[Floats, Flags, Floats]:
@@ -32,7 +36,7 @@ class Scatter:
         both = np.repeat(ok.reshape(-1, 2).all(axis=1), 2)
         paired = residuals[both[ok]]
         nearest = np.argsort(distances[both][::2], kind="stable")
-        nearest = nearest[: np.clip(2 * len(nearest) // 3, 16, _MOST_PAIRS)]
+        nearest = nearest[: np.clip(2 * len(nearest) // 3, _FEWEST_PAIRS, _MOST_PAIRS)]
         deviations = (paired[::2] - paired[1::2])[nearest] / np.sqrt(2)
         pairs, size = deviations.shape
         if not pairs:
@@ -41,7 +45,7 @@ class Scatter:
         # An estimated covariance weighs the data wrongly, and makes them look more precise than they are. Each
         # effect is about pairs / (pairs - directions), for the directions in which the scatter beats the noise.
         strengths = np.linalg.svdvals(factor) ** 2
-        factor *= pairs / max(pairs - float(np.sum(strengths / (1 + strengths))) - 2, pairs / 1.5)
+        factor *= pairs / max(pairs - float(np.sum(strengths / (1 + strengths))) - 2, pairs / _MOST_WIDENING)
         # With fewer pairs than data, some directions would seem to have no scatter at all.
         return cls(factor, np.vecdot(factor, factor) * (size / (size + pairs)) ** 2)
 
@@ -49,17 +53,16 @@ class Scatter:
     def variances(self) -> Floats:
         return np.vecdot(self.factor, self.factor)
 
-    def whiten(self, observations: Observations, residuals: Floats, sds: Floats | None) -> Floats:
-        """`residuals` in units of noise and scatter together, with each unknown sd at its value in `sds`."""
-        noise = np.ones(observations.size)
-        for unknown, sd in zip(observations.unknown_sds, () if sds is None else sds, strict=True):
-            noise[unknown.columns] = (sd / unknown.reference) ** 2
+    def whiten(self, unknowns: Sequence[UnknownSd], residuals: Floats, sds: dict[str, Floats]) -> Floats:
+        """`residuals` in units of noise and scatter together, given draws of the unknown sds if there are any yet."""
+        noise = np.ones(residuals.shape[1])
+        for unknown in unknowns:
+            noise[unknown.columns] = np.mean(np.square(sds.get(unknown.name, unknown.reference) / unknown.reference))
         return LowRankPlusDiagonal(self.factor, Diagonal(np.sqrt(noise + self.diagonal))).whiten(residuals.copy())
 
-    def draw_sds(self, observations: Observations, residuals: Floats, rng: np.random.Generator) -> Floats | None:
+    def draw_sds(self, unknowns: Sequence[UnknownSd], residuals: Floats, rng: np.random.Generator) -> dict[str, Floats]:
         """For each row of the model's mean residuals, a draw of every unknown sd."""
-        columns = [self._draw_sd(unknown, residuals[:, unknown.columns], rng) for unknown in observations.unknown_sds]
-        return np.column_stack(columns) if columns else None
+        return {unknown.name: self._draw_sd(unknown, residuals[:, unknown.columns], rng) for unknown in unknowns}
 
     def _draw_sd(self, unknown: UnknownSd, residuals: Floats, rng: np.random.Generator) -> Floats:
         axes, lengths, _ = np.linalg.svd(self.factor[unknown.columns], full_matrices=False)

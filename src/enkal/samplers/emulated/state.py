@@ -1,68 +1,101 @@
 """What the default sampler remembers."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
+from enkal.core.method import State
 from enkal.linalg.backend import Flags, Floats, Indices
-from enkal.samplers.kalman.esmda import ESMDAState
+from enkal.samplers.emulated.check import Check
 
 
-def _empty() -> Floats:
-    return np.empty(0)
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Every run so far, whether it worked, and the outputs of those that did.
 
+    A run whose chi-square is past `absurd_above` counts as failed, and `absurd` lists the rows of such runs.
+    """
 
-def _no_rows() -> Indices:
-    return np.empty(0, np.intp)
+    points: Floats
+    ok: Flags
+    values: Floats
+    absurd_above: float
+    absurd: Indices
+
+    def values_of(self, rows: Indices) -> Floats:
+        """The outputs of runs that worked."""
+        return self.values[np.cumsum(self.ok)[rows] - 1]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class EmulatedState(ESMDAState):
+class Approximation:
+    """What the latest emulator gave.
+
+    Attributes:
+        stage: How many emulators there have been.
+        inflation: The variance that is added to the noise while the emulator is coarse.
+        exact_stages: How many there have been since the inflation reached zero.
+        particles, unknowns: Draws from the emulated posterior, and the values of the noise's unknowns at them.
+        metrics, nugget: Where the next search for length scales starts.
+        drift: How far the particles lie from those of the stage before, in sds.
+        quiet_stages: How many stages in a row have left the particles where they were.
+        hidden: The mass that the emulator's error may hide outside the particles, relative to theirs.
+        unexplored: The share of the local modes at which a good fit can be neither confirmed nor ruled out.
+        suspicion: What suggests a better fit where no run has been, if anything does.
+    """
+
+    stage: int
+    inflation: float
+    exact_stages: int
+    particles: Floats
+    unknowns: dict[str, Floats]
+    metrics: Floats
+    nugget: float
+    drift: float
+    quiet_stages: int
+    hidden: float
+    unexplored: float
+    suspicion: Literal["", "flat", "poor fit"]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Particles of emulators without inflation that were, or will be, run, so that they can check those emulators.
+
+    Attributes:
+        rows: Where they lie among the runs.
+        stages: The stage whose emulator gave each.
+        particles: Their parameters, and the scores of the noise's unknowns.
+        log_densities: Their normalised density under that emulator.
+        positions: Where each of their coordinates and that density lie among its particles, as normal scores.
+    """
+
+    rows: Indices
+    stages: Indices
+    particles: Floats
+    log_densities: Floats
+    positions: Floats
+
+    def joined(self, later: "Draws") -> "Draws":
+        return Draws(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EmulatedState(State):
     """A stage is a planned set of runs and the refit after them. It takes one round unless `members` is small.
 
     Attributes:
-        kalman: Whether the problem is too large to emulate. Only the fields of `ESMDAState` are then used.
         queue: The stage's points that come after `points`.
-        tried, ok, values: Every run so far, whether it worked, and the outputs of those that did.
-        absurd_above, absurd: The chi-square past which a run counts as failed, and the rows of `tried` that do.
-        stage: How many refits there have been.
-        blur: The variance that is added to the noise while the emulator is coarse.
-        sharp_stages: How many refits there have been since the blur was lifted.
-        cloud, cloud_sds: Draws from the emulated posterior, and of the unknown noise levels.
-        metrics, nugget: Where the next search for length scales starts.
-        draw_rows: The rows of `tried` that were, or will be, honest draws from an unblurred cloud.
-        draw_stages, draw_log_densities, draw_positions: Their stage, normalised emulated density and marginal scores.
-        outcome: "checked", "weighted", "stochastic", "stalled", or "" while the method goes on.
-        checked_runs, shift, effective, pareto_k, drift, hidden, unexplored: The last figures that the verdict rests on.
-        quiet_stages: How many refits in a row have left the cloud where it was.
-        suspicion: "flat" or "poor fit" if that suggests a better fit where no run has been, or else "".
+        check: The latest comparison of `draws` with their runs.
+        outcome: Why the method has finished, if it has.
+        resampled: If the outcome is "weighted", the rows of the runs that are the particles.
     """
 
-    kalman: bool = False
-    queue: Floats = field(default_factory=_empty)
-    tried: Floats = field(default_factory=_empty)
-    ok: Flags = field(default_factory=lambda: np.empty(0, bool))
-    values: Floats | None = None
-    absurd_above: float = 0.0
-    absurd: Indices = field(default_factory=_no_rows)
-    stage: int = 0
-    blur: float = np.inf
-    sharp_stages: int = 0
-    cloud: Floats | None = None
-    cloud_sds: Floats | None = None
-    metrics: Floats = field(default_factory=_empty)
-    nugget: float = 0.0
-    draw_rows: Indices = field(default_factory=_no_rows)
-    draw_stages: Indices = field(default_factory=_no_rows)
-    draw_log_densities: Floats = field(default_factory=_empty)
-    draw_positions: Floats = field(default_factory=_empty)
-    outcome: str = ""
-    checked_runs: int = 0
-    shift: float = np.inf
-    effective: float = 0.0
-    pareto_k: float = 0.0
-    drift: float = np.inf
-    hidden: float = np.inf
-    unexplored: float = 1.0
-    quiet_stages: int = 0
-    suspicion: str = ""
+    queue: Floats = field(default_factory=lambda: np.empty(0))
+    runs: Runs | None = None
+    approximation: Approximation | None = None
+    draws: Draws | None = None
+    check: Check | None = None
+    outcome: Literal["", "checked", "weighted", "stochastic", "stalled"] = ""
+    resampled: Indices | None = None

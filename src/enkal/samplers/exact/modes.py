@@ -113,6 +113,6 @@ def with_search(
 
 def _poor(study: Study, outputs: Floats) -> bool:
     """Whether the noise cannot explain the misfit of even the best of some hundreds of the draws."""
-    residuals = study.problem.observations.residuals(outputs[:: max(1, len(outputs) // ENOUGH_DRAWS)])
+    residuals = study.likelihood.residuals(outputs[:: max(1, len(outputs) // ENOUGH_DRAWS)])
     least = (residuals**2 * precisions(study, residuals)).sum(axis=1).min()
     return bool(special.chdtrc(residuals.shape[1], least) < _RARE)

@@ -181,10 +181,7 @@ def _evidence(study: Study, state: SMCState) -> Diagnostics:
         own_sd = max(np.exp(squares - 2 * total) - np.exp(-count), 0) ** 0.5
         if total - count - estimate > 3 * np.hypot(sd, own_sd):
             estimate, sd = total - count, own_sd
-    observations = study.problem.observations
-    terms = observations.size + len(observations.unknown_sds)  # each unknown sd was integrated over its normal score
-    constant = -0.5 * float(terms * np.log(2 * np.pi) + observations.noise.log_determinant())
-    return {"log_evidence": estimate + constant, "log_evidence_sd": sd}
+    return {"log_evidence": estimate + study.likelihood.log_constant, "log_evidence_sd": sd}
 
 
 def _filled(state: SMCState, outputs: Outputs, found: Floats) -> SMCState:

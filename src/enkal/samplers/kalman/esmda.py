@@ -17,7 +17,6 @@ from enkal.errors import InputError, one_of, positive_number, whole_number
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
 from enkal.linalg.localization.tapers import check_localization
-from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.problem.problem import Problem
 from enkal.samplers.kalman.gaussian_checks import gaussian_verdict, localized_verdict
 from enkal.samplers.posterior import drawn
@@ -80,9 +79,9 @@ class ESMDA(KalmanMethod[ESMDAState]):
 
     def start(self, study: Study, rng: np.random.Generator) -> ESMDAState:
         observations = study.problem.observations
-        if observations.unknown_sds and self._count:
+        if study.likelihood.unknown_sds and self._count:
             raise InputError("ESMDA cannot infer an unknown noise_sd in fixed steps. Leave steps adaptive")
-        applied = np.zeros(observations.size) if observations.unknown_sds else None
+        applied = np.zeros(observations.size) if study.likelihood.unknown_sds else None
         return ESMDAState(points=study.problem.prior.initial(study.members, rng), applied=applied)
 
     def step(self, study: Study, state: E, outputs: Outputs, rng: np.random.Generator) -> tuple[E, Diagnostics]:
@@ -91,7 +90,7 @@ class ESMDA(KalmanMethod[ESMDAState]):
         # A misfit that a taper leaves must not hold the steps back, so each at least triples the data's weight.
         shortest = 2 * state.time if is_localized(study) else 0.0
         if state.applied is not None:
-            weights = Likelihood.of(observations).precisions(np.sqrt(np.mean(residuals**2, axis=0, keepdims=True)))[0]
+            weights = study.likelihood.squares.precisions(np.sqrt(np.mean(residuals**2, axis=0, keepdims=True)))[0]
             if (state.applied >= _NEAR_ENOUGH * weights).all():
                 return finished(state, outputs), diagnostics | {"step": 0.0}
             owed = np.maximum(weights - state.applied, 0)

@@ -9,7 +9,6 @@ from enkal.core.localized import with_localization, with_misfit
 from enkal.core.method import Study
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
-from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.samplers.kalman.linearity import scaled_residuals
 
 _COLLAPSED = 0.5
@@ -67,8 +66,8 @@ def gaussian_verdict(study: Study, points: Floats, outputs: Floats) -> Verdict:
         verdict = verdict.noting("With under two members for each parameter, sampling error is large. Use more.")
     if len(points) < study.members:
         verdict = verdict.noting("If the model fails in a region, the draws keep further from it than they should.")
-    residuals = observations.residuals(outputs)
-    chi_square = -2 * Likelihood.of(observations).log(residuals)
+    residuals = study.likelihood.residuals(outputs)
+    chi_square = -2 * study.likelihood.squares.log(residuals)
     # In a posterior, chi-square exceeds its least value by about one for each direction that the data inform,
     # and varies further where the prior pulls against the data.
     informed = min(prior.dimension, observations.size, study.members)

@@ -30,7 +30,7 @@ def noise_weights(study: Study, residuals: Floats) -> Floats:
 
 
 def scaled_residuals(study: Study, outputs: Floats) -> Floats:
-    residuals = study.problem.observations.residuals(outputs)
+    residuals = study.likelihood.residuals(outputs)
     return residuals * noise_weights(study, residuals)
 
 

@@ -11,7 +11,6 @@ from enkal.core.method import Goal, Method, State, Study
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats, Indices
-from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.samplers.gradients import pulled_back
 from enkal.samplers.particles.mobility import Global, Local, Mobility
 from enkal.samplers.particles.unknown_noise import mobility_scales, scale_weights
@@ -74,7 +73,7 @@ class Ensemble:
 
     @property
     def log_likelihood(self) -> Floats:
-        return Likelihood.of(self.study.problem.observations).log(self.residuals)
+        return self.study.likelihood.squares.log(self.residuals)
 
     @property
     def precisions(self) -> Floats:
@@ -116,7 +115,7 @@ def ensemble_after(study: Study, state: FlowState, outputs: Outputs, rng: np.ran
     if lost.any() and not lost.all():
         donors = rng.choice(np.flatnonzero(~lost), np.count_nonzero(lost))
         points[lost], values[lost], misses[lost] = points[donors], values[donors], -1
-    return Ensemble(study, points, values, study.problem.observations.residuals(values), misses)
+    return Ensemble(study, points, values, study.likelihood.residuals(values), misses)
 
 
 def with_step(state: F, ensemble: Ensemble, velocity: Floats, whitener: Floats, longest: float) -> F:

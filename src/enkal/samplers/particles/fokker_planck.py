@@ -156,7 +156,7 @@ def _typical(study: Study, residuals: Floats) -> Floats:
 def _with_width(verdict: Verdict, study: Study, state: FokkerPlanckState, draws: Floats) -> Verdict:
     """Compares the kernel, and the draws, with the covariance that the model's slopes imply."""
     assert state.root is not None
-    residuals = _typical(study, study.problem.observations.residuals(state.outputs))
+    residuals = _typical(study, study.likelihood.residuals(state.outputs))
     whitener = np.linalg.inv(curvature_root(state.particles, residuals))
     if (wide := np.linalg.norm(state.root @ whitener, 2) ** 2) > _WIDEST:
         reason = f"The kernel's variance is up to {wide:.3g} times the posterior's, so the draws are too wide."

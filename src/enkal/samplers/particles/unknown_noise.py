@@ -9,7 +9,6 @@ import numpy as np
 from enkal.core.method import Study
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
-from enkal.problem.likelihoods.gaussian import Likelihood
 from enkal.samplers.kalman.linearity import noise_weights, regression
 from enkal.samplers.posterior import precisions
 
@@ -22,7 +21,7 @@ _NEARLY_GAUSSIAN = 7  # degrees of freedom. With fewer, a Gaussian's 90% interva
 def heavy_tailed(study: Study) -> bool:
     """Whether some noise level has so few data that the posterior may have a narrow core and heavy tails."""
     least = study.problem.prior.size + _FEW_DATA
-    return any(unknown.count < least for unknown in study.problem.observations.unknown_sds)
+    return any(unknown.count < least for unknown in study.likelihood.unknown_sds)
 
 
 def with_tails(verdict: Verdict, study: Study, points: Floats, outputs: Floats) -> Verdict:
@@ -30,13 +29,12 @@ def with_tails(verdict: Verdict, study: Study, points: Floats, outputs: Floats) 
 
     Its degrees of freedom are the data, plus what the level's prior is worth in data, less what the fit uses up.
     """
-    observations = study.problem.observations
-    if not observations.unknown_sds:
+    if not study.likelihood.unknown_sds:
         return verdict
-    residuals = observations.residuals(outputs)
+    residuals = study.likelihood.residuals(outputs)
     _, gains, axes = np.linalg.svd(regression(points, residuals * noise_weights(study, residuals))[0], False)
     leverages = (gains**2 / (1 + gains**2)) @ axes**2
-    for unknown in observations.unknown_sds:
+    for unknown in study.likelihood.unknown_sds:
         squares = np.square(residuals[:, unknown.columns]).sum(axis=1).mean()
         mean, nudged = unknown.precision(squares * np.array([1, 1 + _NUDGE]))
         variance = 2 * (mean - nudged) / (_NUDGE * squares + 1e-300)  # of the precision, which is like a chi-square
@@ -53,9 +51,9 @@ def mobility_scales(study: Study, residuals: Floats) -> Floats:
 
 def scale_weights(study: Study, residuals: Floats) -> Floats | float:
     """What to add to the residuals' precisions, so that the pull towards the data includes grad log g."""
-    if not study.problem.observations.unknown_sds:
+    if not study.likelihood.unknown_sds:
         return 0.0
-    likelihood, excess = Likelihood.of(study.problem.observations), _excess(study, residuals)
+    likelihood, excess = study.likelihood.squares, _excess(study, residuals)
     falls = np.log(likelihood.precisions(residuals * (1 + _NUDGE)) / likelihood.precisions(residuals))
     squares = likelihood.squares(residuals) @ likelihood.membership.T
     binds = (excess > 1) & (excess == excess.max(axis=1, keepdims=True)) & (squares > 0)

@@ -15,6 +15,8 @@ from enkal.learning.kappa.pairs import Pairs, with_data
 from enkal.learning.kappa.runs import Runs
 from enkal.learning.kappa.weights import Weights
 from enkal.linalg.backend import Floats
+from enkal.problem.likelihoods.gaussian import GaussianLikelihood
+from enkal.problem.likelihoods.likelihood import Likelihood
 from enkal.problem.observations import Observations
 from enkal.problem.problem import Problem
 
@@ -39,7 +41,9 @@ class _Group(NamedTuple):
 def _stated_slopes(problem: Problem) -> Floats:
     """From `jacobian`: the change in every output, observed or not, as a row for each score."""
     plain, layout = copy.copy(problem), problem.observations.layout
-    plain.observations = Observations(layout.split(np.zeros(layout.size)), 1.0, None, layout)
+    plain.likelihood = GaussianLikelihood(
+        Observations(layout.split(np.zeros(layout.size)), like=layout), "noise_sd", 1.0
+    )
     return plain.slopes(np.zeros(problem.prior.dimension))
 
 
@@ -60,16 +64,16 @@ class LinearFits:
         self._compare_parts(columns[3:], 3 * columns[0] - columns[1] - columns[2])
         outputs = self._ran(scores)
         self._origin = outputs[0]
-        self._compare(problem.observations, outputs[3:], 3 * outputs[0] - outputs[1] - outputs[2])
+        self._compare(problem.likelihood, outputs[3:], 3 * outputs[0] - outputs[1] - outputs[2])
         units = np.eye(dimension)
         self._parts_matrix = weights.parts.at(units) - self._parts_origin if weights.penalty.terms else units
         if problem.jacobian is not None:
             self._matrix = _stated_slopes(problem)
             with suppress(NotLinearError):  # the jacobian may be only approximate
-                self._check(problem.observations, scores[1:], outputs[1:])
+                self._check(problem.likelihood, scores[1:], outputs[1:])
                 return
         self._matrix = self._ran(units) - self._origin
-        self._check(problem.observations, scores[1:], outputs[1:])
+        self._check(problem.likelihood, scores[1:], outputs[1:])
 
     def slopes(self, pairs: Pairs, logs: Floats) -> LossSlopes:
         return gathered([group.slopes(self._curves(group, logs)) for group in self._groups(pairs)], len(logs))
@@ -111,9 +115,9 @@ class LinearFits:
         self._last = pairs, list(prepared())
         return self._last[1]
 
-    def _observed(self, missing: bytes) -> Observations:
+    def _observed(self, missing: bytes) -> Likelihood:
         """Data of zero, so that residuals are just whitened."""
-        return with_data(self._problem, np.where(np.frombuffer(missing, bool), np.nan, 0.0)).observations
+        return with_data(self._problem, np.where(np.frombuffer(missing, bool), np.nan, 0.0)).likelihood
 
     def _factor(self, missing: bytes) -> tuple[System, Callable[[Floats], Callable[[FitCurves], LossSlopes]]]:
         slopes, weights = self._pattern(missing).residuals(self._matrix), self._weights
@@ -135,18 +139,20 @@ class LinearFits:
                 return outputs
         raise NotLinearError
 
-    def _check(self, seen: Observations, scores: Floats, outputs: Floats) -> None:
+    def _check(self, seen: Likelihood, scores: Floats, outputs: Floats) -> None:
         self._compare(seen, outputs, self._origin + scores @ self._matrix)
         if self._weights.penalty.terms:
             self._compare_parts(self._weights.parts.at(scores), self._parts_origin + scores @ self._parts_matrix)
 
-    def _compare(self, seen: Observations, outputs: Floats, expected: Floats) -> None:
+    def _compare(self, seen: Likelihood, outputs: Floats, expected: Floats) -> None:
         misses, signals = (
-            np.linalg.norm(seen.noise.whiten(seen.observed(outputs - other)), axis=1)
+            np.linalg.norm(seen.covariance.whiten(seen.observations.observed(outputs - other)), axis=1)
             for other in (expected, self._origin)
         )
         # A fit may lie so near the median that its own signal is round-off.
-        if not (misses <= np.minimum(_OF_NOISE * np.sqrt(seen.size), _OF_SIGNAL * np.maximum(signals, 1e-3))).all():
+        if not (
+            misses <= np.minimum(_OF_NOISE * np.sqrt(seen.observations.size), _OF_SIGNAL * np.maximum(signals, 1e-3))
+        ).all():
             raise NotLinearError
 
     def _compare_parts(self, columns: Floats, expected: Floats) -> None:

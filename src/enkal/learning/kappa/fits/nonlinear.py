@@ -108,7 +108,7 @@ class NonlinearFits:
     def _implicit(self, problem: Problem, fit: PairFit, logs: Floats) -> FitCurves | None:
         """Lemma 7.1.14 of Weissmann (2020). The Hessian's second-order part comes from differences of `jacobian`."""
         parts, weights, scores = self._weights.parts, self._weights.of_columns(logs), fit.scores
-        residual = problem.observations.residuals(fit.outputs[None])[0]
+        residual = problem.likelihood.residuals(fit.outputs[None])[0]
         slopes, rows, pulls = problem.slopes(scores), parts.slopes(scores), weights * parts.at(scores[None])[0]
         gauss_newton = slopes @ slopes.T + (rows * weights) @ rows.T
         try:

@@ -37,7 +37,7 @@ def typical_misfit(residuals: Floats) -> float:
 def tried(study: Study, state: EnRMLState, outputs: Outputs, held_back: bool) -> tuple[EnRMLState, bool]:
     """The state if the trial step is kept, and whether it is better. It may have been `held_back` by its damping."""
     _, values, ran = state.accepted()
-    earlier = study.problem.observations.residuals(values[ran])
+    earlier = study.likelihood.residuals(values[ran])
     weights = noise_weights(study, earlier)
     before = typical_misfit(earlier * weights + state.noise[ran])
     after = typical_misfit(outputs.residuals * weights + state.noise[outputs.ok])
@@ -52,7 +52,7 @@ def stepped(
     """With the next trial, of `length` times the damped step, unless the state is done or has now converged."""
     observations, (members, _, ran) = study.problem.observations, state.accepted()
     weighed = state.weight > 1 - 1e-9
-    fits = typical_misfit(residuals) <= 1 + (2 / observations.size) ** 0.5 and not observations.unknown_sds
+    fits = typical_misfit(residuals) <= 1 + (2 / observations.size) ** 0.5 and not study.likelihood.unknown_sds
     if state.done or (weighed and (fits or state.levelled)):
         return replace(state, done=True)
     step, noise = 1 / (1 + state.damping), state.noise[ran]
@@ -61,7 +61,7 @@ def stepped(
         noise = noise / (state.weight**0.5 + (state.weight + step) ** 0.5)
     added = length * (residuals + noise) - residuals  # shortening the innovations shortens the step
     taper = study_taper(study, localization)
-    update = tapered_update(residuals, observations.noise, taper, "perturbed", step, added, members.shape[1])
+    update = tapered_update(residuals, study.likelihood.covariance, taper, "perturbed", step, added, members.shape[1])
     return replace(state, points=applied(refilled(update, ran, rng), members), trial=step * length)
 
 

@@ -24,7 +24,7 @@ def tried(study: Study, state: EnRMLState, outputs: Outputs) -> tuple[EnRMLState
     moved = (outputs.ok | ~ran)[:, None]
     members, after = np.where(moved, state.points, members), np.where(moved, outputs.values, values)
     trial = replace(state, members=members, outputs=after, ran=ran | outputs.ok)
-    weights = noise_weights(study, study.problem.observations.residuals(values[ran]))
+    weights = noise_weights(study, study.likelihood.residuals(values[ran]))
     return trial, _objective(study, trial, ran, weights) < _objective(study, state, ran, weights)
 
 
@@ -62,7 +62,7 @@ def draws(study: Study, state: EnRMLState) -> tuple[Floats, Floats, Verdict]:
 def _objective(study: Study, state: EnRMLState, rows: Flags, weights: Floats) -> float:
     assert state.prior_scores is not None
     members, values, _ = state.accepted()
-    misfits = study.problem.observations.residuals(values[rows]) * weights + state.noise[rows]
+    misfits = study.likelihood.residuals(values[rows]) * weights + state.noise[rows]
     distances = (study.problem.prior.scores(members) - state.prior_scores)[rows]
     return float(np.vdot(misfits, misfits) + np.vdot(distances, distances))
 

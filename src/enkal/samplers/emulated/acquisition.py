@@ -1,0 +1,45 @@
+"""Where the emulator's error matters most to the posterior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from enkal.core.weights import normalised
+from enkal.linalg.backend import Floats
+from enkal.samplers.emulated.particles import Particles
+from enkal.samplers.emulated.posterior import EmulatedPosterior
+from enkal.samplers.posterior import log_prior
+
+_MOST_CANDIDATES = 3000
+"""Each costs a predictive variance, which is far dearer than a prediction."""
+
+_OUTSIDE = 0.01
+"""A place lies outside the particles if its density is lower than that of all but this share of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Acquisition:
+    """`log_scores` is the logarithm of the posterior mass that is in doubt at each of `candidates`.
+
+    `hidden` is the mass that may lie outside the particles, given the emulator's error there, relative to theirs.
+    `typical` is the root mean square of that error in the log-density over the particles, with each capped at 1.
+    """
+
+    candidates: Floats
+    log_scores: Floats
+    hidden: float
+    typical: float
+
+
+def acquisition(posterior: EmulatedPosterior, particles: Particles, rng: np.random.Generator) -> Acquisition:
+    rows = rng.permutation(len(particles.path))[:_MOST_CANDIDATES]
+    points, log_volume = particles.path[rows], particles.path_log_volume[rows] + np.log(len(particles.path) / len(rows))
+    log_expected, error = posterior.expected(points)
+    log_feasible, log_density = posterior.log_feasible(points), log_prior(points) + posterior.log_likelihood(points)
+    log_mass = log_expected + log_prior(points) + log_volume + log_feasible
+    in_doubt = np.minimum(error, 1) - np.expm1(log_feasible)
+    outside = log_density < np.quantile(particles.log_density, _OUTSIDE)
+    gained = np.exp(np.minimum(log_mass, 50)) - np.exp(log_density + log_volume)
+    mean_square = normalised(log_density + log_volume) @ np.minimum(error, 1) ** 2
+    hidden = float(np.maximum(gained[outside], 0).sum())
+    return Acquisition(points, log_mass + np.log(in_doubt + 1e-9), hidden, float(mean_square) ** 0.5)

@@ -1,0 +1,64 @@
+"""Looking for other places that fit the data, where the emulator may be too coarse to show them.
+
+An emulator's error nearly always worsens a fit, so sampling it finds only the modes and ridges that it already
+knows well. Descent finds a mode however shallow the emulator makes it.
+"""
+
+import numpy as np
+
+from enkal.core.least_squares import LeastSquares, descended
+from enkal.linalg.backend import Floats
+from enkal.samplers.emulated.particles import Particles
+from enkal.samplers.emulated.posterior import EmulatedPosterior
+from enkal.samplers.posterior import log_prior
+
+_STEPS = 14
+"""Enough for a descent to reach the floor of its valley, which is all that is asked of it."""
+
+_START_SD = 1.2
+"""Descents start from a little wider than the prior, so that a mode in its tail is found too."""
+
+_FEWEST_STARTS, _MOST_STARTS, _WORK = 40, 400, 1.5e9
+"""In a large problem the starts are limited by this many multiplications a step."""
+
+_CAUTION = 5
+"""The emulator may err by this many times the squared error that it expects."""
+
+_USUAL_ERROR, _DECISIVE_ERROR = 3, 7
+"""An error up to the first multiple of that among the particles is no cause for a run. Past both, it surely is."""
+
+
+def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Floats:
+    """Where descents on the emulator end, as particles. Each has the prior centred on its own start."""
+    emulator, misfit = posterior.emulator, posterior.misfit
+    count = _WORK / (emulator.interpolant.weights.size * posterior.dimension)
+    starts = _START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
+    scores = np.tile(misfit.best_scores, (len(starts), 1))
+
+    def cost(points: Floats) -> Floats:
+        return -misfit.log(emulator(points), scores) - log_prior(points - starts)
+
+    def expansion(points: Floats) -> LeastSquares:
+        residuals = emulator(points)
+        weights = np.sqrt(misfit.precisions(residuals))
+        slopes = emulator.interpolant.jacobians(points) * (weights * emulator.units)[:, None]
+        return LeastSquares.of(slopes, -misfit.gradient(residuals, scores)[0] / weights, points - starts)
+
+    return np.hstack([descended(cost, expansion, starts, _STEPS), scores])
+
+
+def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles) -> Floats:
+    """From 0 to 1 for each mode: high if it could be as probable as the particles, and the emulator cannot tell."""
+    emulator, (points, scores) = posterior.emulator, posterior.split(modes)
+    some = posterior.split(particles.points)[0][:: len(particles.points) // 200]
+    residuals, errors = emulator(points), emulator.squared_error(points)
+    # The fit if the emulator errs in the data's favour, but no better than that of the particles.
+    squares = np.square(residuals / emulator.units).sum(axis=1)
+    excess = np.maximum(squares - np.median(np.square(emulator.interpolant(some)).sum(axis=1)), 0)
+    hoped = squares - excess + np.maximum(np.sqrt(excess) - np.sqrt(_CAUTION * errors), 0) ** 2
+    log_likelihood = posterior.misfit.log(residuals * np.sqrt(hoped / (squares + 1e-300))[:, None], scores)
+    log_density = log_prior(modes) + log_likelihood + posterior.log_feasible(modes)
+    plausible = np.exp(np.minimum(log_density - np.quantile(particles.log_density, 0.1), 0))
+    usual = float(np.median(emulator.squared_error(some)))
+    decisive = max(2 / posterior.precision, _DECISIVE_ERROR * usual)
+    return plausible * np.clip((errors - _USUAL_ERROR * usual) / decisive, 0, 1) ** 2

@@ -1,0 +1,75 @@
+"""Where to run the model next."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from enkal.core.method import Study
+from enkal.emulator.design import gap_fillers, probes
+from enkal.linalg.backend import Floats
+from enkal.samplers.emulated.acquisition import Acquisition
+from enkal.samplers.emulated.check import positions
+from enkal.samplers.emulated.particles import Particles
+from enkal.samplers.emulated.posterior import EmulatedPosterior
+from enkal.samplers.emulated.state import Draws, EmulatedState
+from enkal.samplers.emulated.verification import MOST_HIDDEN, is_explored
+
+_MOST_GAP_FILLERS = 8
+"""Each fills a gap in every parameter at once, so many parameters need no more of them."""
+
+
+def stage_size(dimension: int) -> int:
+    """Enough runs for the emulator's linear trend four times over, and to check it in two or three stages."""
+    return 8 + 4 * dimension
+
+
+def planned_size(study: Study) -> int:
+    """The points of a stage: whole rounds, and enough for the number of parameters."""
+    least = stage_size(study.problem.prior.size)
+    if not study.problem.stochastic:
+        return -(-least // study.members) * study.members
+    rounds = -(-2 * least // study.members)
+    return (rounds + rounds * study.members % 2) * study.members // 2
+
+
+def planned(
+    study: Study,
+    state: EmulatedState,
+    posterior: EmulatedPosterior,
+    particles: Particles,
+    acquisition: Acquisition,
+    modes: tuple[Floats, Floats],
+    rng: np.random.Generator,
+) -> tuple[EmulatedState, Floats]:
+    """Particles, which can check the emulator, and probes where it is most in doubt.
+
+    `modes` are the local modes, and how far each is unresolved.
+    """
+    assert state.runs is not None
+    assert state.approximation is not None
+    latest, size, tried = state.approximation, planned_size(study), state.runs.points
+    points, (candidates, mode_points) = posterior.split(particles.points)[0], (acquisition.candidates, modes[0])
+    probing = size // 4 if latest.inflation or latest.hidden > MOST_HIDDEN else min(size // 8, 4 + size // 24)
+    searching = size // 2 if latest.inflation or not is_explored(latest) else size // 8
+    filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
+    at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling
+    special = [
+        probes(posterior.emulator, posterior.split(candidates)[0], acquisition.log_scores, probing, rng),
+        probes(posterior.emulator, posterior.split(mode_points)[0], np.log(modes[1] + 1e-30), max(at_modes, 0), rng),
+        gap_fillers(rng.permutation(points), tried, filling),
+    ]
+    if latest.suspicion:
+        special.append(gap_fillers(rng.standard_normal(points.shape), tried, searching - searching // 3))
+    distinct = np.unique(points[:, 0], return_index=True)[1]
+    rows = np.resize(rng.permutation(distinct), size - sum(map(len, special)))
+    if not (latest.inflation or study.problem.stochastic):
+        marginals = np.column_stack([particles.points, particles.log_density])
+        draws = Draws(
+            rows=len(tried) + np.arange(len(rows)),
+            stages=np.full(len(rows), latest.stage),
+            particles=particles.points[rows],
+            log_densities=particles.log_density[rows] - particles.log_total,
+            positions=positions(marginals[rows], marginals),
+        )
+        state = replace(state, draws=state.draws.joined(draws) if state.draws else draws)
+    return state, np.vstack([points[rows], *special])

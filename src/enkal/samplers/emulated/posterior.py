@@ -1,0 +1,120 @@
+"""The posterior as the runs so far suggest it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from enkal.emulator.emulator import MOST_RUNS, Emulator, fit_emulator, thinned
+from enkal.emulator.feasibility import Feasibility
+from enkal.emulator.interpolant import Frame
+from enkal.emulator.metric import Scales
+from enkal.linalg.backend import Floats, Indices
+from enkal.samplers.emulated.misfit import Misfit
+from enkal.samplers.emulated.training import TrainingSet
+from enkal.samplers.posterior import log_prior
+
+_REACH = 2.5
+"""Residuals up to this many times longer than nine in ten of the relevant runs' are emulated as they are."""
+
+_BEST_RUNS = 5
+"""The noise's level is judged at this many of the best runs."""
+
+
+@dataclass(frozen=True, eq=False)
+class EmulatedPosterior:
+    """An emulator of the residuals, their likelihood, and the chance that a run works.
+
+    A particle is a row of the parameters' normal scores, followed by those of the noise's unknowns if it has any.
+    """
+
+    emulator: Emulator
+    misfit: Misfit
+    feasibility: Feasibility | None
+
+    @property
+    def dimension(self) -> int:
+        """The number of parameters."""
+        return len(self.emulator.scales.metric)
+
+    def inflated(self, inflation: float) -> "EmulatedPosterior":
+        return replace(self, misfit=self.misfit.inflated(inflation))
+
+    def split(self, particles: Floats) -> tuple[Floats, Floats]:
+        return particles[:, : self.dimension], particles[:, self.dimension :]
+
+    def log_feasible(self, particles: Floats) -> Floats:
+        points = self.split(particles)[0]
+        return np.zeros(len(points)) if self.feasibility is None else self.feasibility.log(points)
+
+    def log_likelihood(self, particles: Floats) -> Floats:
+        """It includes the chance of success, since there is no mass where the model fails."""
+        points, scores = self.split(particles)
+        return self.misfit.log(self.emulator(points), scores) + self.log_feasible(points)
+
+    def with_gradient(self, particles: Floats) -> tuple[Floats, Floats]:
+        """The log-likelihood, and the gradient of its smooth part, which leaves out the chance of success."""
+        (points, scores), interpolant, units = self.split(particles), self.emulator.interpolant, self.emulator.units
+        batches = list(interpolant.batches(points))
+        values, kernels = zip(*(interpolant.with_kernel(points[rows]) for rows in batches), strict=True)
+        residuals = np.vstack(values) * units
+        by_residuals, by_scores = self.misfit.gradient(residuals, scores)
+        by_points = [
+            interpolant.pull_back(points[rows], kernel, by_residuals[rows] * units)
+            for rows, kernel in zip(batches, kernels, strict=True)
+        ]
+        return self.misfit.log(residuals, scores) + self.log_feasible(points), np.hstack(
+            [np.vstack(by_points), by_scores]
+        )
+
+    def expected(self, particles: Floats) -> tuple[Floats, Floats]:
+        """The log-likelihood averaged over the emulator's own error, and the sd of that error's effect on it.
+
+        Neither includes the chance of success.
+        """
+        (points, scores), (shares, axes) = self.split(particles), self.emulator.error_axes
+        along = self.emulator.interpolant(points) @ axes
+        spread = self.emulator.squared_error(points)[:, None] * shares * self.precision
+        shrunk = (along / np.sqrt(1 + spread)) @ axes.T * self.emulator.units
+        log_likelihood = self.misfit.log(shrunk, scores) - 0.5 * np.log1p(spread).sum(axis=1)
+        return log_likelihood, np.sqrt((spread * (along**2 * self.precision / (1 + spread) + spread / 2)).sum(axis=1))
+
+    @cached_property
+    def precision(self) -> float:
+        """That of the noise in the interpolant's units, which were chosen for an earlier inflation."""
+        interpolant = self.emulator.interpolant
+        best = self.emulator(interpolant.frame.centre + interpolant.local[:_BEST_RUNS] @ interpolant.frame.root)
+        return float(np.mean(self.misfit.precisions(best) * self.emulator.units**2))
+
+
+def fit_posterior(training: TrainingSet, inflation: float, frame: Frame, starts: list[Scales]) -> EmulatedPosterior:
+    """Fitted for accuracy within `frame`, and near the runs that are probable under this inflation."""
+    points, ok, misfit = training.points, training.ok, training.misfit.inflated(inflation)
+    dimension = points.shape[1]
+    fewest = 6 + 2 * dimension  # enough for the emulator's linear trend, twice over
+    order, relevance = _ranked(log_prior(points[ok]) + misfit.log(training.residuals), dimension, fewest)
+    kept = thinned(relevance, MOST_RUNS)
+    order, relevance, residuals = order[kept], relevance[kept], training.residuals[order[kept]]
+    units = misfit.precisions(residuals[:fewest]).mean(axis=0) ** -0.5
+    lengths = np.linalg.norm(residuals / units, axis=1)
+    reach = _REACH * float(np.quantile(lengths[relevance == 1], 0.9)) + 1e-300
+    misfit, residuals = misfit.reduced(residuals, units, np.sqrt(relevance) / np.maximum(lengths, reach), dimension)
+    units = misfit.precisions(residuals[:fewest]).mean(axis=0) ** -0.5
+    emulator = fit_emulator(points[ok][order], residuals, units, relevance, reach, frame, starts)
+    if ok.all():
+        return EmulatedPosterior(emulator, misfit, None)
+    used = np.concatenate([np.flatnonzero(ok)[order], np.flatnonzero(~ok)[-MOST_RUNS:]])
+    return EmulatedPosterior(emulator, misfit, Feasibility(points[used], ok[used], frame))
+
+
+def _ranked(log_density: Floats, dimension: int, fewest: int) -> tuple[Indices, Floats]:
+    """The runs from the most to the least probable, and the relevance of each in that order.
+
+    Runs as probable as posterior draws are fully relevant, and so are the best `fewest` in any case. Beyond those,
+    relevance falls to a quarter over half as wide a range of log-density again.
+    """
+    order = np.argsort(-log_density, kind="stable")
+    log_density = log_density[order]
+    among_draws = 3 + 3 * np.sqrt(dimension)  # four sds of a Gaussian's log-density, and a margin for few dimensions
+    edge = min(log_density[0] - among_draws, log_density[:fewest][-1])
+    return order, 1 / (1 + (np.minimum(log_density - edge, 0) / (0.5 * (log_density[0] - edge))) ** 2) ** 2

@@ -1,0 +1,87 @@
+"""The runs so far, in the form that the emulator is fitted to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from enkal.core.method import Study
+from enkal.emulator.design import prior_design
+from enkal.emulator.interpolant import Frame
+from enkal.linalg.backend import Flags, Floats
+from enkal.problem.likelihoods.general import NoiseLikelihood
+from enkal.problem.likelihoods.local import LocalLikelihood, best_scores
+from enkal.problem.likelihoods.squares import SumsOfSquares
+from enkal.samplers.emulated.misfit import GaussianMisfit, GeneralMisfit, Misfit
+from enkal.samplers.emulated.scatter import Scatter, pair_means
+from enkal.samplers.emulated.state import Approximation, Runs
+from enkal.samplers.posterior import log_prior
+
+_CANDIDATES = 8
+"""Scores of the noise's unknowns that are tried on every run to rank it: so many from their prior, and as many from
+the latest posterior."""
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """`residuals` has a row for each of `points` that is `ok`. A stochastic model's pairs of runs count as one."""
+
+    points: Floats
+    ok: Flags
+    residuals: Floats
+    misfit: Misfit
+    scatter: Scatter | None = None
+
+    @classmethod
+    def of(cls, study: Study, runs: Runs, latest: Approximation | None) -> "TrainingSet":
+        likelihood, points, ok = study.likelihood, runs.points, runs.ok
+        if isinstance(likelihood, NoiseLikelihood):
+            misfit = _near_the_best_run(likelihood, runs, latest)
+            return cls(points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
+        residuals = _rounded(likelihood.residuals(runs.values))
+        if not study.problem.stochastic:
+            return cls(points, ok, residuals, GaussianMisfit(likelihood.squares))
+        if len(ok) % 2:  # the last run's twin is still to come
+            points, ok = np.vstack([points, points[-1:]]), np.append(ok, False)
+        scatter = Scatter.of(ok, residuals, np.linalg.norm(frame_of(latest, points.shape[1])(points), axis=1))
+        points, ok, residuals = pair_means(points, ok, residuals)
+        whitened = scatter.whiten(likelihood.unknown_sds, residuals, latest.unknowns if latest else {})
+        return cls(points, ok, whitened, GaussianMisfit(SumsOfSquares.of(residuals.shape[1])), scatter)
+
+    def first_inflation(self) -> float:
+        """That at which the data say about as much as the prior."""
+        anomalies = self.residuals - np.median(self.residuals, axis=0)
+        return float(np.median(np.vecdot(anomalies, anomalies))) / self.points.shape[1]
+
+    def least_variance(self) -> float:
+        """That of the noise on the most precise group of data, judged by the three runs that fit best."""
+        best = np.argsort(-self.misfit.log(self.residuals), kind="stable")[:3]
+        return 1 / float(self.misfit.precisions(self.residuals[best]).mean(axis=0).max())
+
+
+def frame_of(latest: Approximation | None, dimension: int) -> Frame:
+    """That of the latest particles' parameters, or of the prior."""
+    if latest is None:
+        return Frame.around(np.zeros(dimension), np.eye(dimension))
+    return Frame.of(latest.particles[:, :dimension])
+
+
+def _near_the_best_run(likelihood: NoiseLikelihood, runs: Runs, latest: Approximation | None) -> GeneralMisfit:
+    candidates: Floats = np.empty((1, 0))
+    if likelihood.free:
+        candidates = prior_design(_CANDIDATES, likelihood.free, np.random.default_rng(0))
+        if latest is not None:
+            some = latest.particles[:: len(latest.particles) // _CANDIDATES]
+            candidates = np.vstack([candidates, some[:, -likelihood.free :]])
+    count = len(runs.values)
+    fits = np.array([likelihood.log(runs.values, np.tile(row, (count, 1))) - row @ row / 2 for row in candidates])
+    candidate, best = np.unravel_index(np.argmax(fits + log_prior(runs.points[runs.ok])), fits.shape)
+    scores = best_scores(likelihood, runs.values[best], candidates[candidate])
+    return GeneralMisfit(
+        LocalLikelihood(likelihood, runs.values[best], scores), np.unique([*candidates, scores], axis=0)
+    )
+
+
+def _rounded(residuals: Floats) -> Floats:
+    """To 32 bits. Sampling amplifies any difference, and this erases those that a change of units leaves."""
+    fractions, exponents = np.frexp(residuals)
+    return np.ldexp(np.round(fractions * 2**32), exponents - 32)

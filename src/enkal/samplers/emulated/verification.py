@@ -1,0 +1,134 @@
+"""When the default sampler stops, and on what grounds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from enkal.core.method import Study
+from enkal.core.weights import effective_size, normalised, resample
+from enkal.linalg.backend import Floats
+from enkal.samplers.emulated.check import LARGEST_SHIFT, Check, check, distance, pareto_k
+from enkal.samplers.emulated.particles import marginal_axes
+from enkal.samplers.emulated.posterior import EmulatedPosterior
+from enkal.samplers.emulated.sampling import PARTICLES, noise_draws, sampled
+from enkal.samplers.emulated.state import Approximation, Draws, EmulatedState, Runs
+from enkal.samplers.emulated.training import TrainingSet
+from enkal.samplers.posterior import log_prior
+
+MOST_HIDDEN = 0.03
+"""A missing mode of this mass moves the 5% or 95% quantile by about the largest shift that is allowed."""
+
+_MOST_UNEXPLORED = 0.01
+"""A few of the hundreds of descents end somewhere odd whatever the emulator, so none at all would be too strict."""
+
+_GROWING_ALLOWANCE, _MOST_HIDDEN_ALLOWANCE = 1.5, 4
+"""Each stage whose probes found nothing shows that the emulator overstates its error far away. So from the third
+on, both limits grow by the first factor; that on hidden mass by the second at most."""
+
+_LARGEST_PARETO_K = 0.7
+"""Vehtari et al. (2024)."""
+
+_FEWEST_CHECKED = 30
+"""With fewer draws, a region of a tenth of the mass would escape them all one time in twenty."""
+
+_ENOUGH_EFFECTIVE = 800
+"""Resampled runs of this effective size place the usual quantiles to under a tenth of a standard deviation."""
+
+_STOCHASTIC_STAGES = 8
+"""A stochastic model cannot be checked. By then its emulator's noise is well under its scatter; thrice if it drifts."""
+
+_PATIENCE = 15
+"""Stages without inflation before the method may give up. Hard but smooth models have needed a dozen."""
+
+_HOPELESS_SD, _LEAST_PROGRESS = 1.3, 0.8
+"""Log-weights with this sd keep under a fifth of their effective size, unless it shrinks faster than that factor."""
+
+_SEARCH_STAGES = {"": 0, "flat": 12, "poor fit": 5}
+"""Stages that search the whole prior before draws that are under suspicion are accepted."""
+
+
+def is_explored(latest: Approximation) -> bool:
+    """Whether little is left in doubt."""
+    if latest.quiet_stages < _SEARCH_STAGES[latest.suspicion]:
+        return False
+    allowance = _GROWING_ALLOWANCE ** min(max(latest.quiet_stages - 2, 0), 20)
+    most_hidden = MOST_HIDDEN * min(allowance, _MOST_HIDDEN_ALLOWANCE)
+    return latest.hidden < most_hidden and latest.unexplored < _MOST_UNEXPLORED * allowance
+
+
+def judged(
+    study: Study,
+    state: EmulatedState,
+    training: TrainingSet,
+    posterior: EmulatedPosterior,
+    expected_error: float,
+    rng: np.random.Generator,
+) -> EmulatedState:
+    """The state with the latest check, and done if that allows it."""
+    latest, runs, draws = state.approximation, state.runs, state.draws
+    assert latest is not None
+    assert runs is not None
+    if draws is None:
+        enough = latest.exact_stages > _STOCHASTIC_STAGES * (1 if latest.drift < LARGEST_SHIFT else 3)
+        return replace(state, done=True, outcome="stochastic") if enough else state
+    log_ratios = _log_posterior(study, runs, draws) - draws.log_densities
+    state = replace(state, check=(best := _best_check(draws, log_ratios, expected_error)))
+    passed = best.runs >= _FEWEST_CHECKED and best.shift < LARGEST_SHIFT and best.pareto_k < _LARGEST_PARETO_K
+    if passed and latest.drift < LARGEST_SHIFT and is_explored(latest):
+        # The emulator is right. A second, independent sample shows whether it has been sampled well.
+        second = sampled(posterior, latest, (3 if latest.particles.shape[1] <= 8 else 2) * PARTICLES, rng).points
+        axes = marginal_axes(posterior, latest.particles)
+        if distance(latest.particles @ axes, second @ axes) < LARGEST_SHIFT:
+            final = rng.permutation(second)[: 2 * PARTICLES]
+            latest = replace(
+                latest, particles=final, unknowns=noise_draws(study, runs, training, posterior, final, rng)
+            )
+            return replace(state, done=True, outcome="checked", approximation=latest)
+    late = np.arange(len(log_ratios) // 5, len(log_ratios))
+    if is_explored(latest) and np.isfinite(log_ratios[late]).any():
+        weights = normalised(log_ratios[late])
+        if effective_size(weights) >= _ENOUGH_EFFECTIVE and pareto_k(weights) < _LARGEST_PARETO_K:
+            # The emulator stays imperfect, but as a proposal it has given enough true runs to resample.
+            chosen = rng.permutation(late[resample(weights, PARTICLES, rng)])
+            rows, final = draws.rows[chosen], draws.particles[chosen]
+            unknowns = study.likelihood.draw_unknowns(runs.values_of(rows), posterior.split(final)[1], rng)
+            return replace(
+                state,
+                done=True,
+                outcome="weighted",
+                resampled=rows,
+                approximation=replace(latest, particles=final, unknowns=unknowns),
+                check=Check(len(weights), best.shift, effective_size(weights), pareto_k(weights)),
+            )
+    if latest.exact_stages > _PATIENCE and _is_hopeless(log_ratios):
+        return replace(state, done=True, outcome="stalled")
+    return state
+
+
+def _log_posterior(study: Study, runs: Runs, draws: Draws) -> Floats:
+    """The true one at each draw, up to a constant."""
+    log_density, ran = np.full(len(draws.rows), -np.inf), runs.ok[draws.rows]
+    particles = draws.particles[ran]
+    log_likelihood = study.likelihood.log(runs.values_of(draws.rows[ran]), particles[:, runs.points.shape[1] :])
+    log_density[ran] = log_prior(particles) + log_likelihood
+    return log_density
+
+
+def _best_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Check:
+    """Of the latest stage's draws with those of as many earlier stages as give the tightest bound."""
+    stages = np.unique(draws.stages)
+    firsts = stages[-np.unique(np.geomspace(1, len(stages), 8).round().astype(int))]
+    checks = [
+        check(log_ratios[rows], draws.positions[rows], draws.stages[rows], expected_error)
+        for rows in (draws.stages >= first for first in firsts)
+    ]
+    return min(checks, key=lambda each: (each.runs < _FEWEST_CHECKED, each.pareto_k >= _LARGEST_PARETO_K, each.shift))
+
+
+def _is_hopeless(log_ratios: Floats) -> bool:
+    """Whether the weights vary too much to verify anything, and have stopped improving."""
+    _, middle, last = (part[np.isfinite(part)] for part in np.array_split(log_ratios, 3))
+    if not (middle.size and last.size):
+        return True
+    before, now = (float(np.diff(np.quantile(part, [0.16, 0.84]))[0]) / 2 for part in (middle, last))
+    return now > max(_HOPELESS_SD, _LEAST_PROGRESS * before)
