@@ -9,8 +9,9 @@ from scipy import optimize, special, stats
 
 import enkal as ek
 from enkal.optimizers.gauss_newton.audit import Audit, audit_points
-from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel
 from enkal.optimizers.linearization.optimality import Optimality
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.optimizers.objective import Objective
 
 X = np.linspace(0, 4, 40)
@@ -114,7 +115,7 @@ def test_the_walls_of_a_curved_valley_do_not_hide_a_ripple():
 def test_a_poor_fit_passes_its_audit_only_if_its_slopes_last(response, passes):
     left, along, bend = np.linalg.qr(np.random.default_rng(0).standard_normal((14, 3)))[0].T
     model = LinearModel.given(np.zeros(1), 40 * left, 100 * along[None], None)
-    optimality = Optimality(Quadratic(model, Objective(0, np.ones(14), np.empty(0)), None), 0, None, 0.003)
+    optimality = Optimality(Quadratic(model, Objective(0, np.ones(14), np.empty(0)), None), 0, False, 0.003)
     points, far = audit_points(optimality, 1, None, np.random.default_rng(0))
     residuals = 40 * left + 100 * response(points) * along + 40 * points**2 * bend  # a bend too tall for a ripple
     assert Audit.of(optimality, points, residuals, far).passed == passes

@@ -36,8 +36,11 @@ class Objective:
             constant += 2 * unknown.count * np.log(ratio) + regularization * score**2
         return cls(regularization, weights, np.array(sds), constant)
 
+    def weighted(self, residuals: Floats) -> Floats:
+        return residuals * self.weights
+
     def misfit(self, residuals: Floats) -> Floats:
-        return np.square(residuals * self.weights).sum(axis=-1)
+        return np.square(self.weighted(residuals)).sum(axis=-1)
 
     def __call__(self, scores: Floats, residuals: Floats) -> Floats:
         return self.misfit(residuals) + self.regularization * np.vecdot(scores, scores)

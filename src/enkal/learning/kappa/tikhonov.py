@@ -9,7 +9,8 @@ from enkal.errors import InputError, positive_number
 from enkal.learning.kappa.fits.systems import System
 from enkal.linalg.backend import Floats, host_floats
 from enkal.linalg.noise import noise_covariance
-from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.optimizers.objective import Objective
 from enkal.optimizers.regularization.rules import Morozov
 from enkal.problem.likelihoods.choice import likelihood_for

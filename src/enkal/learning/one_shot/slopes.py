@@ -9,7 +9,8 @@ from scipy import linalg
 from enkal.learning.one_shot.problem import Joint, under
 from enkal.learning.one_shot.verdicts import Distances
 from enkal.linalg.backend import Floats, Indices
-from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.optimizers.objective import Objective
 from enkal.problem.likelihoods.goodness import is_poor
 
@@ -120,8 +121,8 @@ class Slopes:
         local = Quadratic(model, Objective(weight, np.ones(len(misfit)), np.empty(0)), None)
         # If the fit is closer than the noise, its misfit is the better measure of a standard error.
         noise = min(1.0, max(math.sqrt(local.value / len(self.misfit)), 0.01))
-        least = 1e-14 * float(local.curvatures.max()) + 1e-100
-        determined = weight > 0 or (local.curvatures > least).all()
+        least = 1e-14 * float(local.squares.curvatures.max()) + 1e-100
+        determined = weight > 0 or (local.squares.curvatures > least).all()
         return Distances(
             outputs=float(np.linalg.norm(correction @ seen)) / noise,
             state=share,
@@ -129,7 +130,7 @@ class Slopes:
             parameters=math.sqrt(max(local.fall(local.step(0.0 if weight else least)), 0)) / noise,
             cost=local.value,
             poor=is_poor(local.value, len(self.misfit)),
-            error_root=local.axes / np.sqrt(local.curvatures)[:, None] if determined else None,
+            error_root=local.squares.root() if determined else None,
         )
 
     def sizes(self, assumed: Floats | float) -> Floats:

@@ -23,7 +23,7 @@ from enkal.optimizers.eki import tempered
 from enkal.optimizers.eki.boundary import Barrier, Boundary, nudged, restrained
 from enkal.optimizers.eki.inflation import CovarianceInflation, Inflation, inflation_parts, widening
 from enkal.optimizers.eki.stopping import OUTCOMES, EKIState, judged
-from enkal.optimizers.linearization.linear_model import Quadratic
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.optimizers.linearization.tangent import centre_of, distance_left, regressed, tangent, tangent_points
 from enkal.optimizers.regularization.data_perturbed import DataPerturbed
 from enkal.optimizers.regularization.rules import Members, Morozov, first_weight, rule_of

@@ -70,7 +70,7 @@ class Audit:
         fall = 0.0
         if near.any():
             shift = means[near].mean(axis=0) - model.residual
-            afresh = local.with_gradient(local.gradient + local.pull(shift))
+            afresh = local.shifted(shift)
             fall = afresh.fall(afresh.step(optimality.least_damping))
             # Short slopes can hold a descent in a ripple's trough. Those across the far pairs are too long for that.
             here = _response(optimality, model.centre[None], model.residual[None])[0]

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from enkal.linalg.backend import Floats
-from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel
 from enkal.optimizers.linearization.optimality import Optimality
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.problem.region import Region
 
 PATIENCE = 12
@@ -16,7 +17,7 @@ PATIENCE = 12
 _MENDING = 0.2
 """A step that overshoots a curved valley is kept if one this many times as long would put it right."""
 _MOST_UPHILL = 3
-_RADII = (1.0, 4.0, 0.3, 0.08)
+_RADII = (1.0, 4.0, 0.25)
 """The lengths of one round's trial steps, as multiples of the radius. The first is probed as well."""
 
 
@@ -70,11 +71,6 @@ class Descent:
         factors = [factor for factor in _RADII if factor <= 1 or undamped > 1.5 * radius]
         if undamped <= self.proven and not optimality.sampled:
             factors = [1.0]  # a shorter one in reserve would seldom be needed
-        if (
-            self.uphill
-            or local.value > local.objective(self.best.scores, self.best.residual) + 3 * optimality.objective_sd
-        ):
-            factors.append(0.02)  # it only mends the last step
         dampings = [local.damping_for(min(factor * radius, longest), least) for factor in factors]
         points = centre + np.array([local.curved_step(damping) for damping in dampings])
         if whole and self.pooled == 1 and not self.idle and not self.progress:
@@ -113,11 +109,6 @@ class Descent:
                 radius = length * (1 if actual < -slack or ratio < 0.3 else 2 if ratio < 0.7 else 3)
                 if ratio > 0.3:
                     radius = max(radius, self.radius)
-                elif (
-                    not moved.uphill
-                    and actual + local.fall_within(_MENDING / 8 * length, before.least_damping) > -slack
-                ):
-                    radius = max(1.5 * length, self.radius)
                 model = local.model if local.model.bends is not None else local.model.through(start, self.here.residual)
                 uphill = 0 if fall > -slack else self.uphill + 1
                 if pool and self.fresh and _still_holds(before, model):
@@ -126,13 +117,13 @@ class Descent:
                 return replace(moved, here=point, model=model, fresh=True)
         if fall > -slack:
             length = float(np.linalg.norm(winner.scores - start))
-            model = _carried(before.local.model, lead and lead[1].model, winner)
+            model = before.local.model.carried(winner.scores, winner.residual, lead and lead[1].model)
             model = (
                 model if model.bends is not None and len(model.bends) > 1 else model.through(start, self.here.residual)
             )
             return replace(moved, here=winner, model=model, fresh=False, radius=1.5 * length)
         if before.local.value > lowest + slack:
-            model = replace(before.local.model, centre=self.best.scores, residual=self.best.residual, runs=1.0)
+            model = before.local.model.carried(self.best.scores, self.best.residual)
             return replace(moved, here=self.best, model=model, fresh=False, radius=self.radius / 4, lost=True)
         if not self.fresh:
             return replace(moved, radius=self.radius / 2, lost=True)
@@ -147,14 +138,3 @@ def _still_holds(before: Optimality, new: LinearModel) -> bool:
     error = before.local.objective.misfit(new.residual - old.predicted(new.centre))
     expected = before.roughness**2 * len(new.residual) * (1 / old.runs + 1 / new.runs)
     return bool(np.linalg.norm(new.duals @ (new.centre - old.centre)) < 0.5 and error < 3 * expected)
-
-
-def _carried(old: LinearModel, lead: LinearModel | None, point: Point) -> LinearModel:
-    """Slopes for a point that was not probed, which lies about on the line between two that were."""
-    model = old
-    if lead is not None and (way := lead.centre - old.centre).any():
-        share = float(np.clip((point.scores - old.centre) @ way / (way @ way), 0, 1))
-        overlap = lead.basis @ old.basis.T
-        difference = overlap @ old.slopes - overlap @ overlap.T @ lead.slopes
-        model = replace(lead, slopes=lead.slopes + (1 - share) * difference)
-    return replace(model, centre=point.scores, residual=point.residual, runs=1.0)

@@ -83,7 +83,7 @@ class Minimum:
             cost=float(objective(point.scores, point.residual)) + objective.constant,
             margin=0.1 * optimality.noise**2 + 5 * optimality.objective_sd if optimality else 0.0,
             poor=poor,
-            within_noise=not (poor or problem.likelihood.unknown_sds or (optimality and optimality.maybe_saddle)),
+            within_noise=not (poor or problem.likelihood.unknown_sds),
             needed=_starts_needed(problem, objective, point.residual),
             roughness=optimality.roughness if optimality and optimality.sampled else 0.0,
             accuracy=optimality.accuracy if optimality else math.inf,

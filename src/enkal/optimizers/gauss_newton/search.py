@@ -16,9 +16,10 @@ from enkal.optimizers.gauss_newton.minima import Minimum
 from enkal.optimizers.gauss_newton.probing import Probing
 from enkal.optimizers.gauss_newton.sweep import Sweep
 from enkal.optimizers.linearization.directions import directions
-from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel
 from enkal.optimizers.linearization.optimality import Optimality
 from enkal.optimizers.linearization.probes import Stencil
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.optimizers.objective import Objective
 from enkal.optimizers.regularization.rules import PointRule, first_weight, rule_of
 from enkal.optimizers.starts import inside
@@ -80,10 +81,8 @@ class Search:
         state = search.planned(None, centre, None)
         return replace(state, points=np.vstack([state.points, search.draws(study.members - len(state.points))]))
 
-    def draws(self, count: int, widest: float = 1.0) -> Floats:
-        """From the prior, stretched by factors from 1 to `widest`."""
+    def draws(self, count: int) -> Floats:
         draws = self.rng.standard_normal((max(count, 2), self.problem.prior.dimension))
-        draws *= np.geomspace(1, widest, len(draws))[:, None]
         return self.problem.prior.points(inside(self.problem, draws)[: max(count, 0)])
 
     def objective(self, point: Point) -> Objective:
@@ -100,7 +99,7 @@ class Search:
         return Optimality(
             local,
             self.probing.roughness(local),
-            self.probing.samples,
+            self.probing.samples is not None,
             self.tolerance,
             max(descent.pooled, 1),
             self.problem.stochastic,
@@ -152,8 +151,6 @@ class Search:
         moves, changes, ok = scores[1:] - centre, residuals[1:] - residual, np.isfinite(residuals[1:, 0])
         faces = None if region is None else region.faces(centre)
         moves = moves if faces is None else faces.along(moves)
-        if self.probing.wide:
-            ok = stencil.without_blow_ups(changes, ok, 10 * float(np.linalg.norm(residual)))
         if self.state.measured:
             model = stencil.model(centre, residual, moves, changes, ok, self.state.measured)
         else:
@@ -208,7 +205,7 @@ class Search:
         if descent.progress > max(
             optimality.goal, optimality.objective_sd, 1e-4 * optimality.local.value * optimality.poor
         ):
-            descent, self.probing = replace(descent, idle=0, progress=0.0), self.probing.relaxed(optimality.local)
+            descent = replace(descent, idle=0, progress=0.0)
         match self._choice(descent, optimality, checked):
             case "widen":
                 return self._widened(descent, optimality), report
@@ -309,9 +306,7 @@ class Search:
         rough = optimality is not None and optimality.roughness > 1e-6
         probing = Probing(wide=self.probing.wide and rough, samples=self.probing.samples if rough else None)
         probing = replace(probing, ripple=self.probing.ripple)
-        # A prior that is only a guess, and from which no descent has got anywhere, may be too narrow.
-        widest = 1 + minimum.starts * (minimum.poor and not minimum.converged and not self.state.weight)
-        points = self.state.points if done else self.draws(self.study.members + _MORE_DRAWS, widest)
+        points = self.state.points if done else self.draws(self.study.members + _MORE_DRAWS)
         return SearchState(
             points=points, done=done, weight=self.state.weight, probing=vars(probing), minimum=vars(minimum)
         )

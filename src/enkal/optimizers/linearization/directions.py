@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from enkal.linalg.backend import Floats, Indices
-from enkal.optimizers.linearization.linear_model import Quadratic
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.problem.priors.prior import Prior
 from enkal.problem.region import Faces
 

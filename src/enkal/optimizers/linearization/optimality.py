@@ -6,10 +6,9 @@ import numpy as np
 from scipy import special
 
 from enkal.linalg.backend import Floats
-from enkal.optimizers.linearization.linear_model import Quadratic
+from enkal.optimizers.linearization.quadratic import Quadratic
 
 _UNCOMMON = 0.02
-_FEW = 20  # among more parameters, some that the data hardly see are to be expected
 _MOST_SPURIOUS, _MOST_FALL = 0.13, 0.22  # in squared standard errors for each parameter
 
 
@@ -24,13 +23,12 @@ class Optimality:
         self,
         local: Quadratic,
         roughness: float,
-        samples: Floats | None,
+        sampled: bool,
         tolerance: float,
         pooled: int = 1,
         stochastic: bool = False,
     ) -> None:
-        self.local = local = local if samples is None else local.without_attenuation(roughness)
-        self.pooled, self.sampled = pooled, samples is not None
+        self.local, self.pooled, self.sampled = local, pooled, sampled
         self.roughness = roughness
         count, data = local.model.slopes.shape
         self.misfit = float(local.objective.misfit(local.model.residual))
@@ -45,13 +43,9 @@ class Optimality:
         self.objective_sd = roughness * (2 * math.sqrt(self.misfit) + roughness * math.sqrt(2 * data))
         """The standard deviation of the objective from run to run."""
 
-        curvatures = local.curvatures + self.least_damping
+        curvatures = local.squares.curvatures + self.least_damping
         shares = np.minimum(local.gains**2 / curvatures, 1)
         shift = roughness**2 * shares.sum()
-        if samples is not None:  # roughness that is alike in many outputs moves the fit further
-            along = (samples * local.objective.weights) @ local.responses.T
-            seen = float((along**2 @ shares[: along.shape[1]]).mean())
-            shift = 2 * seen if seen > 3 * shift else shift
         errors = local.slope_errors
         self._variances = roughness**2 * (self.misfit * errors + local.gains**2)
         self.spurious_fall = float(shift / local.model.runs + roughness**2 * self.misfit * (errors / curvatures).sum())
@@ -97,21 +91,12 @@ class Optimality:
         """
         marked = (1 if self.sampled and self.local.reach > 3 else 0.1) * (self.noise / self.local.reach) ** 2
         least = marked if self.poor else self.least_damping
-        return bool(self.local.objective.regularization or (self.local.curvatures > least).all())
+        return bool(self.local.objective.regularization or (self.local.squares.curvatures > least).all())
 
     @property
     def poor(self) -> bool:
         """Whether the noise cannot explain the misfit."""
         return bool(special.chdtrc(self._degrees, self.local.value / (1 + self.roughness**2)) < _UNCOMMON)
-
-    @property
-    def maybe_saddle(self) -> bool:
-        """Whether one of a few parameters rests at its median with no slope, as it would between mirrored minima."""
-        model = self.local.model
-        if len(model.centre) > _FEW or self.misfit < 1:
-            return False
-        slopes = np.sqrt(self.local.objective.misfit(model.basis.T @ model.slopes))
-        return bool(((np.abs(model.centre) < 0.05) & (slopes < 0.1)).any())
 
     def figures(self) -> dict[str, float]:
         distance, doubt = (math.sqrt(max(fall, 0)) / self.noise for fall in (self.fall, self.spurious_fall))
@@ -119,9 +104,9 @@ class Optimality:
 
     def denoised(self) -> Quadratic:
         """The objective without the parts of its gradient that roughness could have made."""
-        squares = self.local.gradient**2
+        squares = self.local.squares.gradient**2
         shares = np.divide(squares, np.hypot(squares, 2 * self._variances), out=np.zeros(self.count), where=squares > 0)
-        return self.local.with_gradient(self.local.gradient * shares**2)
+        return self.local.with_gradient(self.local.squares.gradient * shares**2)
 
     def error_root(self) -> Floats:
         """R with R'R the fit's covariance in scores, given the limits that it lies on. A poor fit widens it.
@@ -131,7 +116,7 @@ class Optimality:
         local = self.local
         fitted = len(local.objective.noise_sds) and not local.objective.regularization
         stated = self._stated * math.sqrt(len(local.model.residual) / self._degrees if fitted else 1)
-        root = local.axes / np.sqrt(local.curvatures)[:, None] * (self.noise if self.poor else stated)
+        root = local.axes / np.sqrt(local.squares.curvatures)[:, None] * (self.noise if self.poor else stated)
         if local.faces is not None:
             touched = local.faces.seen_from(root)[local.faces.slack < 1e-9]
             root = root - np.linalg.pinv(touched) @ touched @ root

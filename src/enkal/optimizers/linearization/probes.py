@@ -9,6 +9,13 @@ from enkal.linalg.backend import Flags, Floats, Indices
 from enkal.optimizers.linearization.linear_model import LinearModel
 from enkal.problem.region import Faces, Region
 
+_LOPSIDED = 0.3  # with less room on one side than this share of the other's, both probes go to the other
+_THIRD, _FOURTH, _FOURTH_IF_ONE_SIDED = 0.27, 0.43, 0.79  # uneven, so that no ripple keeps in step with the probes
+_CLEAR_BEND = 2.0  # a bend's mean square, over what roughness alone would give it
+_CLEAR_OFFSET = 9.0  # the same for a centre that its neighbours predict badly: three sds
+_ROUND_OFF = 1e-9
+_NEW_FACE = 1e-6  # the sine of the angle by which a face must differ from the others
+
 
 @dataclass(frozen=True, eq=False)
 class Stencil:
@@ -30,11 +37,10 @@ class Stencil:
         ahead, behind = np.minimum(ahead, 1), np.minimum(behind, 1)
         first = np.where(ahead >= behind, ahead, -behind)
         second = np.where(
-            np.minimum(ahead, behind) > 0.3 * np.abs(first), np.where(first > 0, -behind, ahead), first / 2
+            np.minimum(ahead, behind) > _LOPSIDED * np.abs(first), np.where(first > 0, -behind, ahead), first / 2
         )
-        offsets = np.column_stack(
-            [first, second, 0.27 * first, np.where(first * second < 0, 0.43 * second, 0.79 * first)]
-        )
+        fourth = np.where(first * second < 0, _FOURTH * second, _FOURTH_IF_ONE_SIDED * first)
+        offsets = np.column_stack([first, second, _THIRD * first, fourth])
         owners, places = np.nonzero((np.arange(4) < counts[:, None]) & (first != 0)[:, None])
         return cls(lines, owners, offsets[owners, places], np.zeros_like(lines))
 
@@ -72,15 +78,6 @@ class Stencil:
         rows = np.reshape(terms, (len(terms), both.shape[1]))
         return LinearModel.fitted(centre, residual, rows[:, : len(centre)], rows[:, len(centre) :])
 
-    def without_blow_ups(self, changes: Floats, ok: Flags, least: float) -> Flags:
-        """`ok`, less the lines on which one probe changes the residuals by over `least` and far more than its twin."""
-        sizes, ok = np.linalg.norm(changes, axis=1), ok.copy()
-        for line in range(len(self.lines)):
-            probes = np.flatnonzero(self.owners == line)
-            if len(probes) > 1 and sizes[probes[:2]].max() > max(least, 20 * sizes[probes[:2]].min()):
-                ok[probes] = False
-        return ok
-
     def refined(self, model: LinearModel, changes: Floats, ok: Flags, roughness: Floats, rerun: bool) -> LinearModel:
         """`model` with the bends that stand out from the `roughness` of each residual, and a smoother residual.
 
@@ -89,19 +86,20 @@ class Stencil:
         last = len(self.lines) - 1
         bends = np.zeros((last, changes.shape[1]))
         for line in range(last):
-            if (term := self.term(line, 2, changes, ok)) and np.mean((term[0] / roughness) ** 2) > 2 * term[1] ** 2:
+            term = self.term(line, 2, changes, ok)
+            if term and np.mean((term[0] / roughness) ** 2) > _CLEAR_BEND * term[1] ** 2:
                 bends[line] = term[0]
         model = replace(
             model,
             duals=np.linalg.pinv(self.lines[:last]).T,
             bends=bends,
             curves=self.curves[:last],
-            runs=1e-9 if rerun else 1.0,
+            runs=float(not rerun),
         )
         if found := self.difference(last, 4, ok):
             probes, weights = found[0], found[1] / found[1].sum()
             offset, runs = weights @ changes[probes], 1 / float(weights @ weights)
-            if np.mean((offset / roughness) ** 2) < 9 * (1 + 1 / runs):
+            if np.mean((offset / roughness) ** 2) < _CLEAR_OFFSET * (1 + 1 / runs):
                 residual = model.residual + offset * runs / (runs + model.runs)
                 return replace(model, residual=residual, runs=runs + model.runs)
         return model
@@ -112,12 +110,12 @@ def clear_of(faces: Faces, lines: Floats) -> tuple[Floats, Floats]:
 
     Returns the directions that each lead away from one such face, and an orthonormal basis of those along all.
     """
-    span = linalg.orth(faces.along(lines / np.linalg.norm(lines, axis=1, keepdims=True)).T, 1e-9).T
-    near = np.flatnonzero(faces.slack < 0.5 * np.abs(faces.rows @ lines.T).max(axis=1, initial=0))
+    span = linalg.orth(faces.along(lines / np.linalg.norm(lines, axis=1, keepdims=True)).T, _ROUND_OFF).T
+    near = np.flatnonzero(faces.slack < np.abs(faces.rows @ lines.T).max(axis=1, initial=0) / 2)
     normals, free = [], span
     for face in near[np.argsort(faces.slack[near], kind="stable")]:
         row = faces.rows[[face]].toarray()[0]
-        if np.linalg.norm(across := free @ row) > 1e-6:
+        if np.linalg.norm(across := free @ row) > _NEW_FACE:
             normals.append(span @ row)
             free = np.linalg.qr(across[:, None], mode="complete")[0][:, 1:].T @ free
     away = -np.linalg.pinv(np.reshape(normals, (len(normals), len(span)))).T @ span

@@ -6,9 +6,10 @@ from enkal.core.failures import Outputs
 from enkal.core.method import Study
 from enkal.linalg.backend import Floats
 from enkal.optimizers.linearization.directions import directions
-from enkal.optimizers.linearization.linear_model import LinearModel, Quadratic
+from enkal.optimizers.linearization.linear_model import LinearModel
 from enkal.optimizers.linearization.optimality import Optimality
 from enkal.optimizers.linearization.probes import Stencil, clear_of
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.optimizers.objective import Objective
 from enkal.problem.problem import Problem
 
@@ -67,5 +68,5 @@ def distance_left(local: Quadratic | None, outputs: Outputs, tolerance: float) -
     """The Gauss-Newton step that remains, in standard errors. It is infinite if the runs cannot show a minimum."""
     if local is None or not outputs.ok.all():
         return np.inf
-    optimality = Optimality(local, 0.0, None, tolerance)
+    optimality = Optimality(local, 0.0, False, tolerance)
     return float(np.sqrt(max(optimality.fall, 0))) / optimality.noise if optimality.determined else np.inf

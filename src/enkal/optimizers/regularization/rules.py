@@ -14,7 +14,7 @@ from enkal.core.method import Study
 from enkal.errors import InputError, positive_number
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
-from enkal.optimizers.linearization.linear_model import Quadratic
+from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.optimizers.regularization.data_perturbed import DataPerturbed
 
 _FASTEST = 10.0  # the most by which a rule changes an ensemble's kappa in a round
