@@ -56,7 +56,7 @@ class Probing:
         """The root mean square error of one weighted residual in one run."""
         data, size = len(local.model.residual), _size(local)
         if self.samples is None:
-            return self.length**2 * size
+            return (self.length or _FIRST_LENGTH) ** 2 * size
         squares = local.objective.misfit(self.samples)
         typical = squares[squares <= _OUTLYING**2 * np.median(squares)].mean()
         # The residuals hold the roughness too, so it cannot be much over twice as large as they are.
@@ -137,12 +137,10 @@ class Probing:
     ) -> tuple["Probing", bool]:
         """The probing after a narrow stencil, and whether its longer line bore the slopes out."""
         line, misfit, probing = len(stencil.lines) - 1, local.objective.misfit, self
-        if not self.length:
-            probing = replace(self, length=_FIRST_LENGTH)
-            if fourth := stencil.term(line, 4, changes, ok):
-                roughness = math.sqrt(misfit(fourth[0]) / changes.shape[1]) / fourth[1]
-                length = math.sqrt(roughness / max(_size(local), _TINY))
-                probing = replace(self, wide=length > _COARSEST, length=max(length, _FINEST))
+        if not self.length and (fourth := stencil.term(line, 4, changes, ok)):
+            roughness = math.sqrt(misfit(fourth[0]) / changes.shape[1]) / fourth[1]
+            length = math.sqrt(roughness / max(_size(local), _TINY))
+            probing = replace(self, wide=length > _COARSEST, length=max(length, _FINEST))
         seen, move = stencil.term(line, 1, changes, ok), stencil.term(line, 1, moves, ok)
         if not (seen and move and local.model.lengths.all() and local.model.spans(move[0])):
             return probing, False

@@ -221,7 +221,7 @@ class Search:
 
     def _report(self, descent: Descent, optimality: Optimality | None) -> Diagnostics:
         report = {"objective": self.cost(descent.here) / 2, "regularization": self.state.weight}
-        if optimality is None:
+        if optimality is None or (self.whole and not optimality.local.complete):
             return report
         return report | optimality.figures() | {"radius": descent.radius}
 
