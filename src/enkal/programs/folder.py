@@ -15,6 +15,16 @@ _EXECUTABLE_FORMATS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # Linux's and macOS's
 _MOST_FILES = 50_000
 
 
+def is_enkals_own(path: Path) -> bool:
+    """Whether it is, or lies in, what enkal or Python or git keeps beside a model."""
+    return any(map(_NOT_THE_MODEL.fullmatch, path.parts))
+
+
+def _is_store(entry: os.DirEntry[str]) -> bool:
+    """One that was made from Python can have any name."""
+    return os.path.isfile(mark := Path(entry, "study.json")) and b'"enkal"' in mark.read_bytes()
+
+
 class ModelFolder:
     """The files in `source` as they are now, without enkal's own folders.
 
@@ -23,31 +33,30 @@ class ModelFolder:
         left_out: Paths within it that no run gets, such as the outputs of a run made by hand.
         linked: Files and folders within it that runs only read. They are linked, as are compiled programs, Python
             environments and whatever is a link already.
-        settings: Files within it that state the study, and so are no part of the model. They are linked too.
-        counted: The names of the `sources` when the model's study began, if it has. A file that came later cannot
-            matter unless one of those has changed to refer to it, so notes and plots can be saved beside the model.
     """
 
-    def __init__(
-        self,
-        source: Path,
-        *,
-        left_out: Collection[str] = (),
-        linked: Collection[Path] = (),
-        settings: Collection[Path] = (),
-        counted: Collection[str] | None = None,
-    ) -> None:
-        self._source, self._left_out = source, set(left_out)
-        self._settings = {os.path.abspath(path) for path in settings}
-        self._shared = self._settings | {os.path.abspath(path) for path in linked}
+    def __init__(self, source: Path, *, left_out: Collection[str] = (), linked: Collection[Path] = ()) -> None:
+        self._source, self._left_out, self._shared = source, set(left_out), set(map(os.path.abspath, linked))
         self._folders, self._copied, self._linked = list[str](), dict[str, int](), list[str]()
-        self._found: list[str] = []
+        self._parts: set[str] = set()
         self._list("")
-        self._parts = dict.fromkeys(name for name in self._found if counted is None or f"file {name}" in counted)
+
+    def disregard(self, settings: Collection[Path], counted: Collection[str]) -> None:
+        """Takes out of `sources` the files that state the study, and those that came after it began.
+
+        `counted` are the names of the sources at that time, or none if it has not begun. A later file cannot matter
+        unless one of those has changed to refer to it, so notes and plots can be saved beside the model.
+        """
+        apart = set(map(os.path.abspath, settings))
+        self._parts = {
+            name
+            for name in self._parts
+            if os.path.abspath(self._source / name) not in apart and (not counted or f"file {name}" in counted)
+        }
 
     def sources(self) -> dict[str, Path]:
         """The files whose change would make it another model, by the names that a message gives them."""
-        return {f"file {name}": self._source / name for name in self._parts}
+        return {f"file {name}": self._source / name for name in sorted(self._parts)}
 
     def copy_into(self, folder: Path) -> None:
         for name in self._folders:
@@ -66,7 +75,12 @@ class ModelFolder:
     def _list(self, within: str) -> None:
         for entry in sorted(os.scandir(self._source / within), key=lambda entry: entry.name):
             name = within + entry.name
-            if name in self._left_out or _NOT_THE_MODEL.fullmatch(entry.name) or not os.path.exists(entry):
+            if (
+                name in self._left_out
+                or is_enkals_own(Path(entry.name))
+                or _is_store(entry)
+                or not os.path.exists(entry)
+            ):
                 continue
             if len(self._copied) + len(self._folders) > _MOST_FILES:
                 raise InputError(
@@ -87,8 +101,8 @@ class ModelFolder:
         else:
             self._copied[name] = stat.S_IMODE(entry.stat().st_mode)
         # A file that is empty, or named as a log, may be where the study's own messages are going.
-        if entry.stat().st_size and not _LOG.fullmatch(entry.name) and os.path.abspath(entry) not in self._settings:
-            self._found.append(name)
+        if entry.stat().st_size and not _LOG.fullmatch(entry.name):
+            self._parts.add(name)
 
     def _is_shared(self, entry: os.DirEntry[str], name: str) -> bool:
         if os.name == "nt" or any(written.startswith(f"{name}/") for written in self._left_out):

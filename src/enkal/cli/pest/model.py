@@ -36,7 +36,7 @@ class PestModel(ModelSettings):
             places,
             settings=settings,
             linked=[section.existing("links", path) for path in section.get("links", "a list of texts", default=[])],
-            counted=Store(store).model() or None,
+            counted=Store(store).model(),
             keep_folders=section.get("keep_folders", "true or false", default=False),
         )
         with section.blamed():

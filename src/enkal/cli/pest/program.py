@@ -29,7 +29,7 @@ class PestProgram(Program):
     """It gives the observations at `places`, by key, and runs in a copy of the control file's folder.
 
     `settings` are further files that state the study, `linked` those that runs only read, and `counted` is as for
-    `ModelFolder`.
+    `ModelFolder.disregard`.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class PestProgram(Program):
         *,
         settings: Collection[Path] = (),
         linked: Collection[Path] = (),
-        counted: Collection[str] | None = None,
+        counted: Collection[str] = (),
         keep_folders: bool = False,
     ) -> None:
         self.base, self.keep_folders, self._assignment, self._places = control.folder, keep_folders, assignment, places
@@ -60,13 +60,10 @@ class PestProgram(Program):
         index = {name: at for at, name in enumerate(observations.names)}
         self._order = np.argsort([index[each.text] for _, file in self._instructions for each in file.observations])
         pests_own = [path for path in self.base.iterdir() if path.suffix.lower() in _PESTS_OWN]
-        self._folder = ModelFolder(
-            self.base,
-            left_out=[*self._templates_of, *self.output_files()],
-            linked=linked,
-            settings=[*control.files, *settings, *pests_own],
-            counted=counted,
-        )
+        settings = [*control.files, *settings, *pests_own]
+        written = [*self._templates_of, *self.output_files()]
+        self.folder: ModelFolder = ModelFolder(self.base, left_out=written, linked=[*linked, *settings])
+        self.folder.disregard(settings, counted)
 
     def check(self, parameters: Any, stochastic: bool, data: Shapes, *, all_used: bool = True) -> None:
         """Reading the control file has checked all of that."""
@@ -88,7 +85,7 @@ class PestProgram(Program):
         return parts | {name: digest(path) for name, path in self.sources().items()}
 
     def sources(self) -> dict[str, Path]:
-        return {f"program {name}": path for name, path in self._programs.items()} | self._folder.sources()
+        return {f"program {name}": path for name, path in self._programs.items()} | self.folder.sources()
 
     def inputs(self, job: Job) -> tuple[list[str], dict[str, str]]:
         values = self._assignment.values(job.parameters)
@@ -103,7 +100,7 @@ class PestProgram(Program):
         return self._command, texts
 
     def fill(self, folder: Path, texts: Mapping[str, str]) -> None:
-        self._folder.copy_into(folder)
+        self.folder.copy_into(folder)
         write_inputs(folder, texts, self.output_files())
 
     def output_files(self) -> list[str]:
