@@ -72,6 +72,31 @@ def test_a_parameter_whose_title_was_restyled_is_still_checked(enkal):
     assert "slope is 77" in enkal("tell", path).err
 
 
+@pytest.mark.parametrize(
+    ("shown", "message"),
+    [
+        (lambda value: f"{value:.2f}", None),
+        (lambda value: f"{value:.4E}", None),
+        (lambda value: f"{value:.0f}", "too few digits"),
+        (lambda value: value + 0.001, "another study's"),
+    ],
+)
+def test_parameters_must_be_those_asked_for_to_the_digits_that_are_shown(enkal, shown, message):
+    enkal.edit("mean = 1, sd = 2", "mean = 300, sd = 0.5")
+    path, rows = filled(enkal)
+    save(path, [row | {"slope": shown(float(row["slope"]))} for row in rows])
+    report = enkal.json("tell", path)
+    assert message in report["error"] if message else report["taken"] == 6
+
+
+def test_the_sheet_of_a_study_with_other_parameters_is_refused(enkal):
+    path, rows = filled(enkal)
+    save(path, [{"rate" if key == "slope" else key: cell for key, cell in row.items()} for row in rows])
+    assert "none for the parameter 'slope'" in enkal("tell", path).err
+    save(path, [{key: cell for key, cell in row.items() if key.startswith(("run", "level"))} for row in rows])
+    assert enkal.json("tell", path)["taken"] == 6
+
+
 def test_runs_can_be_marked_as_failed(enkal):
     path, rows = filled(enkal, 4)
     rows[4]["level[well=A time=1]"] = "Failed"

@@ -164,6 +164,30 @@ def test_relative_noise_and_several_marks_for_no_data(enkal):
     np.testing.assert_allclose(sds, [0.51, 0.62, 0.64, 1.19])
 
 
+def test_dated_data_are_fitted_to_a_wide_table_in_model_time(enkal):
+    Path("data.csv").write_text("well,time,level\n,,m\nA,13/03/2021 06:00,8.25\nB,14/03/2021,13\n")
+    Path("model.awk").write_text(
+        '{ print "hours A B"; for (t = 0; t < 5; t++) print 24 * t, $2 + $1 * (t + 2), $2 + 2 * $1 * (t + 2) }'
+    )
+    enkal.use_model("""
+        [model]
+        command = ["awk", "-f", "model.awk", "input.txt"]
+        templates = { "input.txt" = "input.template" }
+        start = 2021-03-12
+        time_unit = "hours"
+        outputs.level = { file = "stdout.txt", column = "{well}", keys = ["well", "hours"], interpolate = "hours" }
+        [forecasts]
+        late = { file = "stdout.txt", column = "A", at = { hours = [2021-03-15, 2021-03-16] } }""")
+    report = enkal.json("check")
+    assert {label: each["model"] for label, each in report["outputs"].items()} == pytest.approx(
+        {"level[well=A time=2021-03-13T06:00:00]": 8.25, "level[well=B time=2021-03-14]": 13}
+    )
+    assert report["forecasts"] == pytest.approx({"late[hours=2021-03-15]": 10, "late[hours=2021-03-16]": 11})
+    assert "late[hours=2021-03-16]" in enkal.json("run")["summary"]
+    assert enkal.rows("problem.results/fit.csv")[0]["time"].startswith("2021-03-13")
+    assert enkal("report").status in (0, 3)
+
+
 def tables(content):
     yield content
     for value in content.values():
@@ -172,7 +196,8 @@ def tables(content):
 
 
 KEYS = (
-    "size bounds lower group column skip separator decimal no_data encoding files links json_input whole_file at after"
+    "size bounds lower group column skip separator decimal no_data encoding files links json_input whole_file at after "
+    "thousands widths comment unit_rows dates time_zone sheet interpolate start time_unit summary_rows"
 )
 SCALARS = st.sampled_from([-1, 0, 2, 0.5, 1e300, np.inf, np.nan, True, "", "well", "data.csv", ".", "\0", "{{"])
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.fixed_dictionaries({"name": inner}))

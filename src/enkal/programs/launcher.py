@@ -12,7 +12,7 @@ from enkal.errors import InputError
 from enkal.jobs import Job, LostRunError, ModelError
 from enkal.programs import files as sources
 from enkal.programs import process
-from enkal.programs.outputs import is_table
+from enkal.programs.outputs import is_text
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
@@ -111,7 +111,7 @@ class Launcher:
             except InputError as error:
                 status = str(error)
         kind = LostRunError if process.ended_from_outside(status) else ModelError
-        written = list(filter(is_table, self.program.output_files()))
+        written = list(filter(is_text, self.program.output_files()))
         blamed = [name for name in written if status.startswith(name)] or written
         raise kind(f"the program {process.ending(code)}" if code else status, _last_words(folder, blamed[:1]))
 

@@ -20,7 +20,7 @@ from enkal.cli.report import Exit, Report
 from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
 from enkal.cli.study_file.study import load_study, outdated
 from enkal.errors import InputError, optional
-from enkal.formats.cells import key_text
+from enkal.formats.keys.columns import key_text
 from enkal.linalg.backend import Floats, Indices
 from enkal.results import contents
 from enkal.results.display import as_html

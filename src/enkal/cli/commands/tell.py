@@ -13,7 +13,9 @@ from enkal.programs.program import Program
 
 
 def tell(study: Places, outputs: Path | None, failed: list[int], decimal: str | None) -> Report:
-    if outputs is None and study.file.suffix.lower() != ".toml":  # only the outputs were named
+    if (
+        outputs is None and study.file.suffix.lower() != ".toml" and not study.is_control_file
+    ):  # only the outputs were named
         study, outputs = Places(Path.cwd() / "problem.toml"), study.file
     file = StudyFile(study)
     if not study.store.exists():

@@ -1,30 +1,29 @@
-"""The [data.NAME] tables: observations, what identifies each, and their noise."""
+"""The [data.NAME] tables: observations, and what identifies each."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from enkal.cli.study_file.priors import distribution
-from enkal.cli.study_file.sections import Section, gathered, suggestion
-from enkal.errors import InputError, positive_number
-from enkal.formats.cells import TableFormat, key_text, parsed
-from enkal.formats.tables import Column, Table
+from enkal.cli.study_file.noise import NOISE_KEYS, noise_columns, noise_of
+from enkal.cli.study_file.sections import Section, gathered
+from enkal.cli.study_file.table_settings import FORMAT_KEYS, column_at, columns_at, finite_numbers, table_format
+from enkal.errors import InputError
+from enkal.formats.keys.columns import Key, KeyColumn, key_text
+from enkal.formats.keys.equality import common_codes, told_apart
+from enkal.formats.registry import read_table
+from enkal.formats.source import Column, Source, TableFormat
+from enkal.formats.tables.summaries import refuse_summaries
+from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats, Indices, host_floats
+from enkal.problem.labels import Axis, Labelled
 
-FORMAT_KEYS = {
-    "separator": ("text",),
-    "decimal": ("text",),
-    "skip": ("a whole number",),
-    "no_data": ("a number", "text", "a list"),
-    "encoding": ("text",),
-}
-_TOTAL = re.compile(r"((grand |sub-? ?)?totals?|sum|mean|average|avg):?", re.I)
-_RELATIVE = re.compile(r"\s*([^%\s]+)\s*%\s*(?:\+\s*(\S+)\s*)?")
+_USUAL_NO_DATA = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -999.25, -9999.0, -9999.9, -99999.0, -32768.0)
+_FAR_OUTSIDE = 5
+"""Times the range of the other data. One of the usual marks that lies so far below them is hardly a measurement."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +33,19 @@ class Dataset:
     name: str
     column: Column
     values: Floats
-    keys: dict[Column, list[float | str]]
+    key_columns: dict[Column, KeyColumn]
     parts: dict[str, Indices]
+
+    @cached_property
+    def keys(self) -> dict[Column, list[Key]]:
+        return {name: column.labels() for name, column in self.key_columns.items()}
+
+    def data(self) -> dict[str, Any]:
+        """Each part's values with their keys, as a `Problem` takes them."""
+        if not self.key_columns:
+            return {part: self.values[rows] for part, rows in self.parts.items()}
+        axis = Axis.of({str(name): column.as_array() for name, column in self.key_columns.items()})
+        return {part: Labelled(self.values[rows], (axis[rows],)) for part, rows in self.parts.items()}
 
     def labels(self) -> list[str]:
         return keyed_labels(self.name, self.keys) or [f"{self.name}[{row}]" for row in range(len(self.values))]
@@ -54,17 +64,18 @@ class Dataset:
         return whole[..., np.argsort(np.concatenate(list(self.parts.values())))]
 
 
-def keyed_labels(name: str, keys: Mapping[Column, Sequence[float | str]]) -> list[str]:
+def keyed_labels(name: str, keys: Mapping[Column, Sequence[Key]]) -> list[str]:
     """A name for each row, by its keys. Replicates are numbered."""
     labels, seen = [], Counter[str]()
     for row in zip(*keys.values(), strict=True):
         text = " ".join(f"{key}={key_text(value)}" for key, value in zip(keys, row, strict=True))
         seen[text.casefold()] += 1
-        labels.append(f"{name}[{text}{f' #{seen[text.casefold()]}' * (seen[text.casefold()] > 1)}]")
+        count = seen[text.casefold()]
+        labels.append(f"{name}[{text} #{count}]" if count > 1 else f"{name}[{text}]")
     return labels
 
 
-def labels_of(keys: Mapping[str, Mapping[Column, Sequence[float | str]]]) -> dict[str, str]:
+def labels_of(keys: Mapping[str, Mapping[Column, Sequence[Key]]]) -> dict[str, str]:
     """For the values of several arrays, the keyed label that stands for each `name[index]`."""
     return {f"{name}[{at}]": label for name in keys for at, label in enumerate(keyed_labels(name, keys[name]))}
 
@@ -94,130 +105,65 @@ def datasets(section: Section) -> tuple[list[Dataset], dict[str, Any]]:
     return found, noise
 
 
-def table_format(section: Section) -> dict[str, Any]:
-    return {key: section.get(key, *kinds) for key, kinds in FORMAT_KEYS.items() if key in section.content}
-
-
-def column_at(section: Section, key: str, default: Any) -> Any:
-    return _checked(section, key, section.get(key, "text", "a whole number", default=default))
-
-
-def columns_at(section: Section, key: str, default: list[Column]) -> list[Column]:
-    given = section.get(key, "a list", "text", default=default)
-    return [_checked(section, key, column) for column in ([given] if isinstance(given, str) else given)]
-
-
-def _checked(section: Section, key: str, column: Any) -> Any:
-    if not (column is None or (isinstance(column, str) and column.strip()) or (type(column) is int and column > 0)):
-        section.refuse(f"a column is a name, or a position that counts from 1; {column!r} is neither", key)
-    return column
-
-
 def _dataset(name: str, section: Section) -> tuple[Dataset, dict[str, Any]]:
-    section.allow("file", "column", "keys", "group", "noise_sd", "noise_sd_by_group", *FORMAT_KEYS)
+    section.allow("file", "column", "keys", "group", "summary_rows", *NOISE_KEYS, *FORMAT_KEYS)
     file = section.get("file", "text")
     column, group = column_at(section, "column", name), column_at(section, "group", None)
-    key_columns = columns_at(section, "keys", [])
-    noise = section.content.get("noise_sd")
-    wanted: list[Any] = [column, *key_columns, *[group] * bool(group), *[noise] * _is_column(noise)]
+    names = columns_at(section, "keys", [])
     with section.blamed():
-        table = Table(section.existing("file", file), file, TableFormat(**table_format(section)), wanted)
-        values = _numbers(table, column)
-        observed = np.isfinite(values)
-        if not observed.any():
-            raise InputError(f"{file} has no number in the column {column!r}")
-        _refuse_totals(table, values, key_columns)
-        keys = {key: _keys(table, key, observed) for key in key_columns}
-        groups: dict[str, list[int]] = {}
-        spelling: dict[str, str] = {}
-        for row, text in enumerate(map(key_text, _keys(table, group, observed)) if group else [""] * len(values)):
-            groups.setdefault(spelling.setdefault(text.casefold(), text), []).append(row)
-        parts = {label: np.array(rows) for label, rows in groups.items()}
-        sds = _noise(section, table, parts, values)
+        form, path = TableFormat(**table_format(section)), section.existing("file", file)
+        labelling = [*names, group] if group else names
+        table = read_table(Source(path, file, form, [column, *noise_columns(section)], labelling, by_hand=True))
+        values = finite_numbers(table, column)
+        _check_measurements(section, table, column, values)
+        keys = [_keys(table, key, values) for key in names]
+        keys = told_apart(keys) if keys else []
+        parts = _groups(_keys(table, group, values)) if group else {"": np.arange(len(values))}
+        sds = noise_of(section, table, parts, values)
     named = {f"{name}_{label}" if group else name: label for label in parts}
-    dataset = Dataset(name, column, values, keys, {part: parts[label] for part, label in named.items()})
+    rows = {part: parts[label] for part, label in named.items()}
+    dataset = Dataset(name, column, values, dict(zip(names, keys, strict=True)), rows)
     return dataset, {part: sds[label] for part, label in named.items()}
 
 
-def _numbers(table: Table, column: Column) -> Floats:
-    index = table.index(column)
-    values = np.array([table.number(row, index, missing_allowed=True) for row in range(len(table.rows))])
-    if np.isinf(values).any():
-        raise InputError(f"{table.where(int(np.isinf(values).argmax()))}: a value is infinite")
-    return values
+def _check_measurements(section: Section, table: Table, column: Column, values: Floats) -> None:
+    if not np.isfinite(values).any():
+        raise InputError(f"{table.name} has no number in the column {column!r}")
+    if section.get("summary_rows", "true or false", default=True):
+        refuse_summaries(table, table.index(column), values)
+    if "no_data" not in section.content:
+        _refuse_undeclared_marks(table, values)
 
 
-def _keys(table: Table, column: Column, observed: Any) -> list[float | str]:
-    index = table.index(column)
-    keys = [table.key(row, index) for row in range(len(table.rows))]
-    if (row := next((row for row, key in enumerate(keys) if key == "" and observed[row]), None)) is not None:
-        hint = ". If it is a total, delete it" * (not observed[row + 1 :].any())
+def _refuse_undeclared_marks(table: Table, values: Floats) -> None:
+    marked = np.isin(values, _USUAL_NO_DATA)
+    others = values[~marked & np.isfinite(values)]
+    if marked.any() and len(others) > 1 and others.min() - values[marked].max() > _FAR_OUTSIDE * np.ptp(others):
+        mark, row = key_text(values[marked][0]), int(marked.argmax())
+        raise InputError(
+            f"{table.where(row)}: {mark} is far from the other values, and often means that there is none. "
+            f"If so, set no_data = {mark}. If it is a measurement, set no_data = []"
+        )
+
+
+def _keys(table: Table, column: Column, values: Floats) -> KeyColumn:
+    keys, observed = table.keys(table.index(column)), np.isfinite(values)
+    empty = np.array([not text for text in keys.texts]) | table.source.form.is_no_data(keys.values)
+    if (unnamed := empty[keys.codes] & observed).any():
+        row = int(unnamed.argmax())
+        hint = "" if observed[row + 1 :].any() else ". If it is a total, delete it"
         raise InputError(f"{table.where(row)}: there is a value, but its column {column!r} is empty{hint}")
     return keys
 
 
-def _refuse_totals(table: Table, values: Floats, key_columns: list[Column]) -> None:
-    """A row that is called a total, and either has the value of one or stands in a key column of numbers."""
-    keys = [table.index(column) for column in key_columns]
-    for row in np.flatnonzero(np.isfinite(values))[1:].tolist():
-        for at, cell in enumerate(table.rows[row]):
-            if _TOTAL.fullmatch(cell):
-                above = values[:row][np.isfinite(values[:row])]
-                among_numbers = at in keys and table.parsed(table.cell(0, at)) is not None
-                unique = all(cell not in other for other in table.rows[:row])
-                if among_numbers or (unique and np.isclose(values[row], [above.sum(), above.mean()], 0.01, 0).any()):
-                    raise InputError(
-                        f"{table.where(row)}: the row {cell!r} sums up others, and is no measurement. "
-                        "Delete it, or put # and a blank before it"
-                    )
-
-
-def _is_column(noise: Any) -> bool:
-    return isinstance(noise, str) and not _relative(noise)
-
-
-def _relative(text: str) -> tuple[float, float] | None:
-    """The share and the floor in a text such as "5% + 0.1"."""
-    if found := _RELATIVE.fullmatch(text):
-        percent, floor = parsed(found[1]), parsed(found[2] or "0")
-        if percent is not None and floor is not None:
-            return percent / 100, floor
-    return None
-
-
-def _noise(section: Section, table: Table, groups: dict[str, Indices], values: Floats) -> dict[str, Any]:
-    observed, own = np.isfinite(values), section.section("noise_sd_by_group")
-    labels = {label.casefold(): label for label in groups}
-    for label in own.content:
-        if "group" not in section.content:
-            own.refuse("needs group, the column that says which group each row is in")
-        if label.casefold() not in labels:
-            own.refuse(f"{table.name} has no such group. {suggestion(label, groups)}", label)
-    stated = {labels[label.casefold()]: (own, label) for label in own.content}
-    sds: dict[str, Any] = {}
-    for label, rows in groups.items():
-        where, key = stated.get(label, (section, "noise_sd"))
-        if not observed[rows].any():
-            sds[label] = 1.0  # it has nothing to apply to
-        elif key not in where.content:
-            example = 'a number, "5%", a column\'s name, or a prior such as { prior = "halfnormal", scale = 1 }'
-            where.refuse(f"missing{f' for the group {label!r}' * bool(label)}. It must be {example}", key)
-        elif isinstance(given := where.get(key, "a number", "text", "a table"), dict):
-            sds[label] = distribution(where.section(key))
-            if np.size(sds[label].support()[0]) > 1 or sds[label].support()[0] < 0:
-                where.refuse("needs the prior of one positive number, such as halfnormal or lognormal", key)
-        elif isinstance(given, str) and (relative := _relative(given)):
-            sds[label] = np.where(observed, relative[0] * np.abs(values) + relative[1], 1.0)[rows]
-            if not (positive := sds[label] > 0).all():
-                raise InputError(
-                    f"{table.where(rows[positive.argmin()])}: {given!r} of this value is not above zero. "
-                    'Add a floor, as in "5% + 0.1"'
-                )
-        elif isinstance(given, str):
-            sds[label] = np.where(observed, _numbers(table, given), 1.0)[rows]
-            if not (positive := sds[label] > 0).all():
-                raise InputError(f"{table.where(rows[positive.argmin()])}: {given!r} must be a number above zero")
-        else:
-            with where.blamed(key):
-                sds[label] = positive_number("it", given)
-    return sds
+def _groups(column: KeyColumn) -> dict[str, Indices]:
+    """The rows of each, under its first spelling. Groups are identifiers, so 1.1 and 1.10 are two."""
+    (column,) = told_apart([column])
+    _, first, codes = np.unique(common_codes([[column]])[0], return_index=True, return_inverse=True)
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    groups: dict[str, Indices] = {}
+    spelling: dict[str, str] = {}
+    for code, label in zip(np.argsort(first), map(key_text, column.at(np.sort(first)).labels()), strict=True):
+        label = spelling.setdefault(label.casefold(), label)
+        groups[label] = np.union1d(groups[label], rows[code]) if label in groups else rows[code]
+    return groups

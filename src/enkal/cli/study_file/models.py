@@ -6,13 +6,13 @@ from typing import Any
 from enkal.cli.study_file.datasets import Dataset
 from enkal.cli.study_file.functions import FileFunction
 from enkal.cli.study_file.priors import Fixed
-from enkal.cli.study_file.programs import DatasetProgram, program
+from enkal.cli.study_file.programs import TIME_KEYS, DatasetProgram, program
 from enkal.cli.study_file.sections import Section
 from enkal.errors import positive_number, whole_number
 from enkal.running.evaluate import Calling
 
 _FOR_ANY = ("stochastic", "timeout", "retries", "files")
-_FOR_COMMAND = ("command", "outputs", "templates", "json_input", "links", "keep_folders")
+_FOR_COMMAND = ("command", "outputs", "templates", "json_input", "links", "keep_folders", *TIME_KEYS)
 _FOR_FUNCTION = ("function", "vectorized")
 _ALLOWED = {"command": _FOR_COMMAND + _FOR_ANY, "function": _FOR_FUNCTION + _FOR_ANY, None: ("stochastic",)}
 

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from enkal.cli.study_file.datasets import FORMAT_KEYS, Dataset, column_at, columns_at, split, table_format
+from enkal.cli.study_file.datasets import Dataset, split
 from enkal.cli.study_file.priors import Fixed, fixed_digests
 from enkal.cli.study_file.sections import Section, gathered
+from enkal.cli.study_file.table_settings import FORMAT_KEYS, column_at, columns_at, table_format
+from enkal.formats.keys.columns import key_text
 from enkal.programs.files import text_digest
 from enkal.programs.launcher import Shapes
 from enkal.programs.outputs import Output, is_table
 from enkal.programs.program import Program
+
+TIME_KEYS = {"start": ("a date", "text"), "time_unit": ("text",)}
 
 
 class DatasetProgram(Program):
@@ -39,9 +43,9 @@ class DatasetProgram(Program):
 
     def forecast_keys(self) -> dict[str, dict[Any, Any]]:
         return {
-            name: dict(zip(output.key_columns, zip(*output.keys, strict=True), strict=True))
+            name: {key: list(map(_plain, column.labels())) for key, column in output.keys.items()}
             for name, output in self._forecasts().items()
-            if len(output.keys) > 1
+            if any(len(column) > 1 for column in output.keys.values())
         }
 
     def _forecasts(self) -> dict[str, Output]:
@@ -51,9 +55,14 @@ class DatasetProgram(Program):
         return super()._values(self.fixed | parameters, seed)
 
 
+def _plain(key: Any) -> float | str:
+    """As JSON can hold it."""
+    return key if isinstance(key, float) else key_text(key)
+
+
 def program(section: Section, forecasts: Section, datasets: list[Dataset] | None, fixed: Fixed) -> Program:
     outputs, templates, paths, command = gathered(
-        partial(_outputs, section.section("outputs"), forecasts, datasets),
+        partial(_outputs, section, forecasts, datasets),
         partial(_templates, section.section("templates")),
         partial(_paths, section),
         partial(_command, section),
@@ -92,38 +101,48 @@ def _templates(templates: Section) -> dict[str, str]:
     return templates.content
 
 
-def _outputs(stated: Section, forecasts: Section, datasets: list[Dataset] | None) -> dict[str, Output]:
+def _outputs(model: Section, forecasts: Section, datasets: list[Dataset] | None) -> dict[str, Output]:
+    stated, time = model.section("outputs"), _model_time(model)
     if datasets == [] and not forecasts.content:
         forecasts.refuse("missing. A scenario names all of its outputs in this table")
     if datasets is not None:
         stated.allow(*(dataset.name for dataset in datasets))
-    jobs = {dataset.name: partial(_output, stated, dataset.name, dataset) for dataset in datasets or ()}
+    jobs = {dataset.name: partial(_output, stated, dataset.name, dataset, time) for dataset in datasets or ()}
     for name in forecasts.content:
         if not name or any(name in (dataset.name, *dataset.parts) for dataset in datasets or ()):
             forecasts.refuse("a forecast needs a name that the data do not have", name)
-        jobs[name] = partial(_output, forecasts, name, None)
+        jobs[name] = partial(_output, forecasts, name, None, time)
     return dict(zip(jobs, gathered(*jobs.values()), strict=True))
 
 
-def _output(parent: Section, name: str, dataset: Dataset | None) -> Output:
+def _model_time(section: Section) -> dict[str, Any]:
+    return {key: section.get(key, *kinds) for key, kinds in TIME_KEYS.items() if key in section.content}
+
+
+def _output(parent: Section, name: str, dataset: Dataset | None, time: dict[str, Any]) -> Output:
     """By default an output's columns are named as the data's are."""
     given = parent.get(name, "text", "a table")
     section = parent.under(name, {"file": given} if isinstance(given, str) else given)
-    section.allow("file", "column", "after", "whole_file", "keys" if dataset else "at", *FORMAT_KEYS)
+    section.allow(
+        "file", "column", "after", "whole_file", "keys" if dataset else "at", "interpolate", *TIME_KEYS, *FORMAT_KEYS
+    )
     file, after = section.get("file", "text"), section.get("after", "text", default=None)
     whole = section.get("whole_file", "true or false", default=file.lower().endswith(".npy")) or after is not None
     column = column_at(section, "column", None if whole else dataset.column if dataset and is_table(file) else name)
     rows = _rows_of_data(section, dataset, bool(column) and is_table(file)) if dataset else _rows_at(section, column)
+    if rows["keys"] or rows.get("where"):
+        rows |= time | _model_time(section)
+    along = column_at(section, "interpolate", None)
     with section.blamed():
-        return Output(file, column, after=after, **rows, **table_format(section))
+        return Output(file, column, after=after, interpolate=along, **rows, **table_format(section))
 
 
 def _rows_of_data(section: Section, dataset: Dataset, keyed: bool) -> dict[str, Any]:
-    columns = columns_at(section, "keys", list(dataset.keys) if keyed else [])
-    if columns and len(columns) != len(dataset.keys):
-        section.refuse(f"needs a column for each of the data's keys, which are {list(dataset.keys)}", "keys")
+    columns = columns_at(section, "keys", list(dataset.key_columns) if keyed else [])
+    if columns and len(columns) != len(dataset.key_columns):
+        section.refuse(f"needs a column for each of the data's keys, which are {list(dataset.key_columns)}", "keys")
     gaps = np.flatnonzero(np.isnan(dataset.values)).tolist()
-    return {"keys": dict(zip(columns, dataset.keys.values(), strict=False)), "optional": gaps}
+    return {"keys": dict(zip(columns, dataset.key_columns.values(), strict=False)), "optional": gaps}
 
 
 def _rows_at(section: Section, column: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reading a TOML file so that every mistake in it is reported with its file and key."""
 
+import datetime
 import difflib
 import json
 import re
@@ -23,6 +24,7 @@ _KINDS: dict[str, Any] = {
     "a list": lambda value: isinstance(value, list),
     "a list of texts": lambda value: isinstance(value, list) and all(isinstance(item, str) for item in value),
     "a list of numbers": lambda value: isinstance(value, list) and all(type(item) in (int, float) for item in value),
+    "a date": lambda value: isinstance(value, datetime.date | datetime.time),
     "a table": lambda value: isinstance(value, dict),
 }
 

@@ -54,7 +54,7 @@ class StudyFile:
             self.problem = Problem(
                 model.forward,
                 prior=self.prior,
-                data={part: each.values[rows] for each in self.datasets for part, rows in each.parts.items()},
+                data={part: values for each in self.datasets for part, values in each.data().items()},
                 vectorized=model.vectorized,
                 stochastic=model.stochastic,
                 **arguments,

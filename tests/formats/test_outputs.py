@@ -13,17 +13,6 @@ LEVELS = [-0.25, 1500.0, 1.125]
 CLEAN = "well,time,level\nA,0.1,1.125\nA,0.3,1500\nB,0.1,-0.25\n"
 
 
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("outputs")
-
-    def reader(content, *arguments, name="out.csv", **options):
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return ek.Output(name, *arguments, **options).read(folder)
-
-    return reader
-
-
 @pytest.mark.parametrize(
     "text",
     [

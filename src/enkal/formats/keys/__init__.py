@@ -1,0 +1,1 @@
+"""Key columns, which say which row is which."""

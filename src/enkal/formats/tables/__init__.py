@@ -1,0 +1,1 @@
+"""A table of cells, whatever kind of file it came from."""

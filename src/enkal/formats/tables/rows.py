@@ -1,0 +1,156 @@
+"""Which lines under a header are rows of values, and which are blank, comments, units or a footer."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import islice, zip_longest
+
+import numpy as np
+
+from enkal.errors import InputError
+from enkal.formats.cells import COMMENT_MARKS, MISSING, has_number, is_number, plain
+from enkal.formats.dates import looks_like_date, time_of_day
+from enkal.formats.grid import Grid
+from enkal.formats.source import Source
+from enkal.formats.tables.header import HEADER_WITHIN, header_among, lack_of_header
+from enkal.formats.tables.table import Table
+
+_ROWS_AT_ONCE = 10_000
+_MOST_UNIT_ROWS = 3
+"""Loggers write units, then a statistic such as Avg, and programs draw a rule."""
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z]+[/!?]")
+_BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+_NO_UNIT = re.compile(r"[-=_\u2013\u2014]*|name|id|text|string|label|units?:?|none", re.I)
+_POWER = re.compile(r"^(1/|10\^-?\d+)|(?<=[^\W\d]|[\^)*])-?\d(?![\d.,])")
+
+
+def table_of_rows(source: Source, rows: Iterable[Sequence[str]]) -> Table:
+    """From all of a sheet's rows, the header and whatever is above it included."""
+    numbered = ((line, row) for line, row in enumerate(rows, 1) if line > source.form.skip and any(row))
+    head = list(islice(numbered, HEADER_WITHIN))
+    titles: list[str] = []
+    if head and source.names:
+        quoted = [";".join('"{}"'.format(cell.replace('"', '""')) for cell in row) for _, row in head]
+        as_text = replace(source, form=replace(source.form, separator=";", widths=None))
+        if not (header := header_among(as_text, quoted)):
+            raise lack_of_header(as_text, quoted, " ".join(head[-1][1]).strip())
+        titles, head = header.titles, head[header.at + 1 :]
+    elif not head:
+        raise InputError(f"{source.name} is empty")
+    parts, block = [], head + list(islice(numbered, _ROWS_AT_ONCE))
+    while block:
+        parts.append(Grid.of_rows([row for _, row in block], [line for line, _ in block]))
+        block = list(islice(numbered, _ROWS_AT_ONCE))
+    return only_values(Table(source, titles, Grid.joined(parts), row_word="row"))
+
+
+def only_values(table: Table) -> Table:
+    """The table without the lines that are no rows of values."""
+    for others in (_blank, _repeated_headers, _comments, _units, _footer):
+        if len(rows := others(table)):
+            table = table.without(rows)
+    if not len(table):
+        raise InputError(f"{table.name} has no rows of values")
+    return table
+
+
+def _blank(table: Table) -> list[int]:
+    return np.flatnonzero(~table.grid.filled_from(0)).tolist()
+
+
+def _repeated_headers(table: Table) -> list[int]:
+    """A program that writes pages repeats the header on each, and perhaps the units."""
+    grid, header = table.grid, Grid.of_rows([table.header], [0])
+    as_long = grid.offsets[grid.firsts + grid.counts] - grid.offsets[grid.firsts] == header.offsets[-2]
+    alike = np.flatnonzero(as_long & (grid.initials[grid.firsts] == header.initials[0])).tolist()
+    repeats = [row for row in alike if grid.row(row) == table.header]
+    units = [grid.row(row) for row in _units(table)] if repeats else []
+    under = [(row + at, cells) for row in repeats for at, cells in enumerate(units, 1)]
+    return repeats + [row for row, cells in under if row < len(grid) and grid.row(row) == cells]
+
+
+def _comments(table: Table) -> list[int]:
+    """`#2,5,1.3` may be a row that was commented out, or one of the well #2. The first column often shows which."""
+    grid, stated = table.grid, table.source.form.comment
+    if stated == "":
+        return []
+    marks = COMMENT_MARKS if stated is None else (stated,)
+    initials = Grid.of_rows([marks], [0]).initials[:-1]
+    candidates = {row: grid.row(row) for row in np.flatnonzero(np.isin(grid.initials[grid.firsts], initials)).tolist()}
+    marked = {
+        row: cells
+        for row, cells in candidates.items()
+        if cells[0].startswith(marks) and not _SPREADSHEET_ERROR.match(cells[0])
+    }
+    doubtful = [] if stated else [row for row, cells in marked.items() if _may_be_a_row(table, row, cells)]
+    if not doubtful:
+        return list(marked)
+    unmarked = np.delete(grid.firsts, list(marked))
+    others = set(map(plain, set(grid.texts(unmarked))))
+    if others and sum(map(_is_value, others)) > len(others) / 2:
+        return list(marked)
+    names = [row for row in doubtful if plain(marked[row][0].lstrip("#/%! ")) not in others]
+    picked_by_name = not table.source.by_hand and 0 in map(table.index, table.source.keys)
+    if names and others and not picked_by_name:
+        first = marked[names[0]][0]
+        mark = next(mark for mark in marks if first.startswith(mark))
+        raise InputError(
+            f"{table.where(names[0])}: {first!r} could be a name, or begin a comment. "
+            f'Set comment = "" for the first, or comment = "{mark}" for the second'
+        )
+    return sorted(marked.keys() - set(names))
+
+
+def _may_be_a_row(table: Table, row: int, cells: list[str]) -> bool:
+    """A mark that stands alone, or before a blank and a word, always begins a comment."""
+    rest = cells[0].lstrip("#/%!")
+    if not rest or (rest[0] == " " and not rest.lstrip()[0].isdigit()):
+        return False
+    return not table.misshapen[row] and len(cells) > max(table.used, default=0) and has_number(cells[1:])
+
+
+def _units(table: Table) -> list[int]:
+    if (stated := table.source.form.unit_rows) is not None:
+        return list(range(min(stated, len(table))))
+    top = [table.grid.row(row) for row in range(min(_MOST_UNIT_ROWS + 1, len(table)))] if table.header else []
+    values = next(filter(has_number, top), None)
+    count = 0
+    while values and _holds_units(table, top[count], values):
+        count += 1
+    return list(range(count))
+
+
+def _holds_units(table: Table, cells: list[str], values: list[str]) -> bool:
+    """Whether there is a unit above each number of a row of `values`, and none above its names."""
+    if all(cell.casefold() in MISSING or table.source.form.is_no_data_text(cell) for cell in cells):
+        return False
+    if table.separator == " " and len(cells) != len(values):  # a column without a unit leaves no trace
+        return all(map(_is_unit, cells)) and not all(cell.isalnum() for cell in cells)
+    return all(
+        _is_unit(cell) if _is_value(value) or not value else _is_unit(cell) and _is_no_name(cell)
+        for cell, value in zip_longest(cells, values, fillvalue="")
+    )
+
+
+def _is_unit(cell: str) -> bool:
+    if _BRACKETED.fullmatch(cell):
+        return not is_number(cell[1:-1])
+    return not re.search(r"\d|^[<>*#]|^=\w", _POWER.sub("", cell))
+
+
+def _is_no_name(cell: str) -> bool:
+    return bool(_BRACKETED.fullmatch(cell) or _NO_UNIT.fullmatch(cell))
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or looks_like_date(cell) or time_of_day(cell) is not None
+
+
+def _footer(table: Table) -> list[int]:
+    """Last lines of plain text, such as the source of the data."""
+    if not table.source.by_hand or table.width < 2 or table.index((table.source.columns or [1])[0]) == 0:
+        return []
+    row = len(table)
+    while row and table.grid.counts[row - 1] == 1 and not re.search(r"^[-+]?\d", table.grid.row(row - 1)[0]):
+        row -= 1
+    return list(range(row, len(table)))
