@@ -1,10 +1,12 @@
 """The scripts of a job array, run by hand as a scheduler would run them."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,34 @@ def test_a_study_elsewhere_uses_its_own_folders_program_and_links(enkal, keeps_t
     assert (finished("a"), finished(other)) == ([], ["000000", "000001", "000002"])
     assert "Took 3 runs." in enkal("tell", other).out
     assert "Submit it from the folder that holds problem.store" in sh(spooled, 4).stderr
+
+
+def test_finished_folders_survive_a_move(enkal):
+    os.mkdir("a")
+    enkal.edit('"model.awk"', '"../model.awk"')
+    for name in ("problem.toml", "data.csv", "input.template"):
+        shutil.move(name, "a")
+    enkal("ask", "a", "--folders")
+    sh("a/" + SCRIPT, 1)
+    shutil.move("a", "b")
+    sh("b/" + SCRIPT, 2)
+    assert "Took 2 runs." in enkal("tell", "b").out
+
+
+def test_the_manuals_job_array_runs(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/clusters.md").read_text("utf-8")
+    (commands,) = re.findall(r"^```sh\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    assert "Took 4 runs." in sh("-ec", commands, cwd=tmp_path, **environment).stdout
+
+
+def test_a_status_is_found_although_the_file_system_remembers_it_as_missing(tmp_path, monkeypatch):
+    """As an NFS client does, until the folder is opened."""
+    (tmp_path / process.STATUS).write_text("0\n")
+    opened, scandir, read_text = [], os.scandir, Path.read_text
+    monkeypatch.setattr(os, "scandir", lambda folder: opened.append(folder) or scandir(folder))
+    monkeypatch.setattr(Path, "read_text", lambda path: read_text(path if path.parent in opened else tmp_path / "none"))
+    assert process.has_ended(tmp_path)
 
 
 def test_a_program_that_this_machine_lacks_fails_no_run(enkal, monkeypatch):

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import contextmanager
@@ -136,6 +137,19 @@ def test_a_study_whose_jobs_cannot_start_stops_with_their_last_words(study, queu
     assert "3 jobs in a row ended before they connected" in log.read_text()
     assert "no module named solver" in log.read_text()
     queue.wait_until_empty()
+
+
+def test_a_study_inside_a_job_that_is_cancelled_again_and_again_equals_an_unbroken_one(study, queue):
+    command = shlex.join([sys.executable, "-m", "enkal", "run", str(FOLDER), "--workers=6"])
+    sbatch = ("sbatch", f"--job-name={queue.name}", "--output=log", "--mem=1G", f"--wrap={command}")
+    for attempt in range(1, 4):
+        slurm(*sbatch)
+        wait_until(lambda attempt=attempt: len(lines(Path("held"))) >= 6 * attempt, PATIENCE)
+        slurm("scancel", lines(Path("held"))[-1])
+        queue.wait_until_empty()
+        assert [study.json("status", FOLDER)[key] for key in ("runs", "folders_finished")] == [0, 0]
+    Path("hold").unlink()
+    assert study.json("run", FOLDER)["summary"] == study.json("run")["summary"]
 
 
 def test_of_200_cancelled_array_tasks_none_has_finished_or_failed(study, queue):

@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from processes import is_gone, lines, wait_until
 from scipy import stats
 
 import enkal as ek
+from enkal import jobs
 
 
 def study(forward, **options):
@@ -145,6 +147,16 @@ def test_without_a_timeout_slow_members_finish():
     slow = set(ek.Run(problem_l(), ek.ESMDA(2), members=8, seed=0).ask().points[:2])
     result = study(lambda u: time.sleep(2 if u in slow else 0.01) or u, workers=4, max_runs=8)
     assert (result.runs, result.failures) == (8, [])
+
+
+def test_in_a_job_a_slow_function_waits_for_a_signal_that_may_be_on_its_way(monkeypatch):
+    pauses, times = [], iter([0, 3, 0, 3, 0, 600, 0, 0.001])
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: next(times), sleep=pauses.append))
+    monkeypatch.setattr(os, "environ", {})
+    for _ in range(4):
+        assert jobs.Function(abs)(jobs.Job(-1)) == 1
+        os.environ["SLURM_JOB_ID"] = "1"
+    assert pauses == pytest.approx([0.3, 1])
 
 
 def test_a_retry_mends_a_passing_failure(serial, tmp_path):
