@@ -107,6 +107,13 @@ def test_a_best_fit_within_bounds_that_say_nothing(case):
     assert best_fit(case) == pytest.approx([base - 0.01 * slope**2, slope], rel=1e-3)
 
 
+def test_only_an_inequality_that_is_broken_pulls_a_best_fit(case):
+    case.edit("h4 8.6  1.0 late", "h4 9.2  1.0 less_than")
+    case.edit("h5 10.1 1.0 late", "h5 11.0 1.0 greater_than")
+    weights, data = case.weights * [1, 1, 1, 0, 1], np.r_[case.data[:4], 11]
+    assert best_fit(case) == pytest.approx(np.linalg.lstsq(case.design * weights[:, None], data * weights)[0], rel=1e-3)
+
+
 def test_a_best_fit_can_include_the_prior(case):
     case.add("++glm_normal_form(prior)")
     assert best_fit(case) == pytest.approx(exact(case)[0], rel=1e-4)

@@ -132,7 +132,7 @@ def test_a_study_file_changes_priors_and_noise(case):
     case.edit("[parameters]", "[parameters]\nline = 4", "case.toml")
     file = study("case.toml")
     assert parameters(file, [[stats.norm.ppf(0.25)]])[0] == pytest.approx([-8, 4, 3, 8])
-    assert [unknown.name for unknown in file.problem.observations.unknown_sds] == ["early_sd"]
+    assert list(file.problem.likelihood.unknowns) == ["early_sd"]
     assert "exists already" in case("init", "case.pst").err
 
 

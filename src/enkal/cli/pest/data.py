@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from enkal.cli.pest.grouping import FEW, grouped, unlike, within
 from enkal.cli.study_file.datasets import Dataset
@@ -13,6 +14,7 @@ from enkal.errors import InputError, listing
 from enkal.formats.pest.control import Control
 from enkal.formats.pest.covariances import read_group_covariance, read_uncertainty, uncertainty_of
 from enkal.linalg.backend import Flags, Floats, Indices
+from enkal.problem.likelihoods.noise import Noise
 from enkal.problem.priors.copula import Block
 
 
@@ -58,10 +60,17 @@ class PestData:
             correlation[np.ix_(block.indices, block.indices)] = block.correlation
         return correlation * self.sd[at] * self.sd[at][:, None]
 
-    def limits(self, key: str) -> tuple[Floats, Floats] | None:
-        """The range in which each output of a key costs nothing, if any is an inequality."""
-        lower, upper = self._given.lower[self.places[key]], self._given.upper[self.places[key]]
-        return (lower, upper) if (lower < upper).any() else None
+    @property
+    def is_correlated(self) -> bool:
+        return bool(self._blocks)
+
+    def has_inequality(self, key: str) -> bool:
+        return bool((self._given.lower < self._given.upper)[self.places[key]].any())
+
+    def inequality(self, key: str, sd: Any) -> Noise:
+        """PEST's penalty: the usual one on how far an output lies beyond its limit, and none within it."""
+        given, at = self._given, self.places[key]
+        return Noise(_beyond_limits, sd=sd, data=given.values[at], lower=given.lower[at], upper=given.upper[at])
 
     def _read_covariances(self) -> None:
         given, control = self._given, self._control
@@ -82,6 +91,10 @@ class PestData:
         self.sd[weighted] = np.where(np.isnan(stated.sd), self.sd[weighted], stated.sd)
         self._blocks = [Block(weighted[block.indices], block.correlation) for block in stated.blocks]
         self.files += stated.files
+
+
+def _beyond_limits(outputs: Floats, sd: Floats, data: Floats, lower: Floats, upper: Floats) -> Any:
+    return stats.norm(data + outputs - np.clip(outputs, lower, upper), sd)
 
 
 def forecast_places(control: Control, fitted: Flags, taken: Collection[str]) -> dict[str, Indices]:

@@ -9,9 +9,10 @@ from enkal.cli.pest.data import PestData
 from enkal.cli.pest.priors import PestPrior
 from enkal.cli.study_file import priors
 from enkal.cli.study_file.sections import Section, suggestion
-from enkal.errors import positive_number
+from enkal.errors import InputError, positive_number
 from enkal.formats.pest.control import Control
 from enkal.linalg.backend import Indices
+from enkal.problem.likelihoods.noise import Noise
 from enkal.problem.priors.distributions import is_distribution
 from enkal.problem.priors.prior import Prior
 
@@ -70,10 +71,11 @@ def stated_noise(section: Section, data: PestData) -> dict[str, Any]:
         else:
             with group.blamed("noise_sd"):
                 noise[key.lower()] = positive_number("it", given)
-    if any(data.limits(key) for key in noise):
-        section.refuse("inequalities are not supported")
-    if all(is_distribution(value) or np.ndim(value) < 2 for value in noise.values()):
-        return {"noise_sd": noise}
-    if any(map(is_distribution, noise.values())):
-        section.refuse("an unknown noise_sd cannot go with the control file's covariances")
+    noise |= {key: data.inequality(key, sd) for key, sd in noise.items() if data.has_inequality(key)}
+    if not data.is_correlated:
+        return {"noise": noise}
+    if any(isinstance(value, Noise) or is_distribution(value) for value in noise.values()):
+        raise InputError(
+            f"{data.files[0].name} correlates the noise, which cannot go with inequalities or an unknown noise_sd"
+        )
     return {"noise_cov": {key: value if np.ndim(value) == 2 else np.square(value) for key, value in noise.items()}}

@@ -20,6 +20,7 @@ from enkal.problem.priors.draws import Draws
 from enkal.problem.priors.quantiles import CLOSED_FORMS
 
 _SIGMA_RANGE = 4.0  # PEST++'s default for the number of standard deviations from one bound to the other
+_WIDEST_STEP = 10.0  # as a factor on the initial value; PEST's usual FACPARMAX and RELPARMAX
 
 
 class PestPrior:
@@ -78,6 +79,12 @@ class PestPrior:
         if len(rest := self.free[~known]):
             lacking = listing((names[at] for at in rest), len(rest))
             self.notes.append(f"{path.name} does not name {lacking}, whose prior is as it would be without parcov.")
+
+    def as_scale_only(self) -> None:
+        """For least squares, in which the prior only sets the size of the first steps. Bounds such as 1e10 set none."""
+        given = self._parameters
+        widest = np.where(given.log, np.log10(_WIDEST_STEP), _WIDEST_STEP * np.abs(given.initial))
+        self.sd = np.where(widest > 0, np.minimum(self.sd, widest), self.sd)
 
     def normal(self, *, truncated: bool) -> None:
         """If `truncated`, each parameter's distribution is cut off at its bounds."""

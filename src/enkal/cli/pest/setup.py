@@ -122,7 +122,7 @@ class PestSetup:
 
     def _for_best_fit(self) -> None:
         """As PEST would: least squares within the bounds, unless the control file asks for regularization."""
-        prior, control = self.prior, self.control
+        prior, control, stated = self.prior, self.control, self.root.section("method").content
         rows = tikhonov.regularizing_equations(control) if control.regularized else np.empty(0, int)
         weight: Any = 0.0
         if len(rows) and len(prior.free):
@@ -133,12 +133,12 @@ class PestSetup:
             self.notes.append(
                 f"The {counted(len(rows), 'regularization equation')} are weighed to give phi {target:g}."
             )
-        elif "regularization" in self.root.section("method").content or (
-            control.options.text("glm_normal_form").lower() == "prior"
-        ):
+        elif stated.get("regularization", control.options.text("glm_normal_form").lower() == "prior"):
             prior.read_covariance()
             weight = 1.0
-        if "regularization" not in self.root.section("method").content:
+        else:
+            prior.as_scale_only()
+        if "regularization" not in stated:
             self.options["regularization"] = weight
         prior.normal(truncated=False)
         self.bounds = self._overrides.bounds(prior)
