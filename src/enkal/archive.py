@@ -16,7 +16,7 @@ import numpy as np
 
 from enkal.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 PathLike = str | os.PathLike[str]
 Empty = Callable[[tuple[int, ...], Any], Any]
@@ -130,7 +130,12 @@ def _opened(path: PathLike) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
                     return
         except (zipfile.BadZipFile, ValueError, KeyError, TypeError, AttributeError, EOFError, OSError) as error:
             raise InputError(f"{path} is not a file saved by enkal, or it is damaged ({error})") from error
-    raise InputError(f"{path} has format version {version}; this enkal reads up to {FORMAT_VERSION}. Upgrade enkal")
+    require_readable(path, version)
+
+
+def require_readable(path: PathLike, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}; this enkal reads up to {FORMAT_VERSION}. Upgrade enkal")
 
 
 def _array(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo, empty: Empty) -> Any:

@@ -136,7 +136,7 @@ def test_status_watches_a_running_study_which_then_survives_a_signal(enkal, tmp_
     assert enkal.json("status")["state"] == "stopped"
     enkal("run")
     np.testing.assert_allclose(draws()[:, 0], in_python().samples["slope"], rtol=1e-12)
-    assert len(lines(tmp_path / "calls")) == 18 + (how == signal.SIGTERM)
+    assert len(lines(tmp_path / "calls")) == 18 + 1 + (how == signal.SIGTERM)  # one is the check of the model
 
 
 def test_predict_runs_a_scenario_over_the_draws(enkal):

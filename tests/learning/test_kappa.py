@@ -280,7 +280,7 @@ def test_a_stopped_study_goes_on_from_its_store(tmp_path):
             return bent(x) * (1 if len(made) <= working else np.nan)
 
         made.clear()
-        problem = problem_of(model, vectorized=True)
+        problem = problem_of(model, vectorized=True, version="1")
         return ek.learn_regularization(problem, *examples(bent, 9), method=method, initial=BEST, seed=0, **options)
 
     unbroken, short = study(), study(store=tmp_path, max_runs=200)

@@ -1,7 +1,8 @@
 """Starts a study again and again, and kills it at random moments: killed_often.py FOLDER function|program
 
 It forks, so that fifty starts do not each import SciPy. It saves the result, the result of an unbroken study, and
-for each kill the number of model calls and the parameters of the runs that the store held.
+for each kill the number of model calls and the parameters of the runs that the store held. The model's version is
+stated, so no run is repeated to check it.
 """
 
 import json
@@ -18,7 +19,7 @@ from processes import lines, script
 from scipy import stats
 
 import enkal as ek
-from enkal.store import journal
+from enkal.store import log
 
 folder, kind = Path(sys.argv[1]), sys.argv[2]
 calls, store = folder / "calls", folder / "store"
@@ -33,7 +34,9 @@ def function(p):
 
 script(folder / "model", f'echo "$1" >> {calls}; case $1 in *7) exit 1;; esac; echo "$1"')
 program = ek.Program(["./model", "{{ u }}"], outputs="stdout.txt", base=folder)
-problem = ek.Problem(function if kind == "function" else program, prior={"u": stats.norm()}, data=2, noise_sd=0.5)
+problem = ek.Problem(
+    function if kind == "function" else program, prior={"u": stats.norm()}, data=2, noise_sd=0.5, version="1"
+)
 
 
 def study(**options):
@@ -59,7 +62,7 @@ while len(kills) < 50:
     time.sleep(chance.uniform(0, 0.004))
     os.kill(child, signal.SIGKILL)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
-    held = journal.read(store / "runs.log", 0)[0] if (store / "runs.log").exists() else []
-    kills.append([len(lines(calls)), [repr(float(entry.row[1])) for entry in held]])
+    held = [repr(u) for table in log.read(store / "runs.log") for u in table.parameters["u"].tolist()]
+    kills.append([len(lines(calls)), held])
 study(store=store).save(folder / "result")
 (folder / "kills").write_text(json.dumps(kills))

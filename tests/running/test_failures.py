@@ -107,4 +107,4 @@ def test_an_exception_that_stops_the_study_hands_it_back(method, vectorized, err
         solve(linear.problem(forward, vectorized=vectorized), method, members=16, seed=0)
     result = ek.finish(caught.value.run)
     assert_same_result(result, solve(linear.problem(vectorized=vectorized), method, members=16, seed=0))
-    assert len(calls) == 1 + (result.rounds if vectorized else result.runs)
+    assert len(calls) == 2 + (result.rounds if vectorized else result.runs)  # the one that raised, and the check

@@ -113,7 +113,10 @@ def test_a_short_output_is_a_failed_run_with_its_file_and_line(tmp_path):
 
 def test_a_forecast_that_cannot_be_read_fails_no_run(tmp_path):
     text = "cat in.txt > out.txt; grep -q -- ^- in.txt || echo 5 > peak.txt"
-    result = study(program(tmp_path, text, outputs={"y": "out.txt", "peak": "peak.txt"}), data={"y": 2})
+    with pytest.warns(ek.FailedRunsWarning, match="'peak' could not be read.*wrote no peak.txt") as caught:
+        result = study(program(tmp_path, text, outputs={"y": "out.txt", "peak": "peak.txt"}), data={"y": 2})
+    assert len(caught) == 1
+    assert "'peak' could not be read: the program wrote no peak.txt" in str(result.verdict)
     assert not result.failures
     assert any("'peak' is NaN" in reason for reason in result.verdict.reasons)
 

@@ -125,7 +125,9 @@ def test_the_history_keeps_ensembles_only_if_asked_even_after_the_fact(tmp_path)
     assert "parameters" not in plain.history[0]
     ek.sample(problem, ek.ESMDA(2), store=tmp_path / "store", keep_ensembles=True).save(tmp_path / "result.npz")
     history = ek.load(tmp_path / "result.npz").history
-    np.testing.assert_array_equal(np.concatenate([row["parameters"]["rate"] for row in history]), asked)
+    np.testing.assert_array_equal(
+        np.concatenate([row["parameters"]["rate"] for row in history]), asked[:-1]
+    )  # but for the check
     np.testing.assert_equal(history[-1]["outputs"], plain.predictions)
 
 

@@ -26,13 +26,13 @@ def assert_is_the_posterior(result):
 def test_a_store_resumes(tmp_path):
     calls, store = [], shutil.copytree(FILES / "store", tmp_path / "store")
     assert_is_the_posterior(ek.sample(model(calls), ek.ESMDA(3), store=store))
-    assert len(calls) == 32 - 11
+    assert len(calls) == 32 - 11 + 2  # one that worked and one that failed are repeated
 
 
 def test_a_saved_run_goes_on():
     calls = []
     assert_is_the_posterior(ek.finish(ek.Run.load(FILES / "run.npz", model(calls), ek.ESMDA(3))))
-    assert len(calls) == 32 - 11
+    assert len(calls) == 32 - 11 + 1
 
 
 def test_a_saved_result_loads():

@@ -15,7 +15,7 @@ from scipy import stats
 
 import enkal as ek
 from enkal import archive
-from enkal.store import journal
+from enkal.store import log
 
 
 class Counted:
@@ -34,7 +34,8 @@ class Counted:
 
 
 def study(forward, store=None, method=None, **options):
-    problem = decay_problem(forward, **options.pop("problem", {}))
+    """The model's version is stated, so that no run is repeated to check it."""
+    problem = decay_problem(forward, **{"version": "1"} | options.pop("problem", {}))
     return ek.sample(problem, method or ek.ESMDA(3), store=store, **{"members": 16, "seed": 0} | options)
 
 
@@ -82,10 +83,10 @@ def test_the_default_methods_resume_exactly(tmp_path, solve):
     for _ in range(3):
         model = Counted(unbroken.runs // 4)
         with pytest.raises(KeyboardInterrupt):
-            solve(decay_problem(model), seed=0, store=tmp_path)
+            solve(decay_problem(model, version="1"), seed=0, store=tmp_path)
         made += len(model.calls)
     model = Counted()
-    assert_same_result(solve(decay_problem(model), store=tmp_path), unbroken)
+    assert_same_result(solve(decay_problem(model, version="1"), store=tmp_path), unbroken)
     assert made + len(model.calls) == unbroken.runs
 
 
@@ -125,21 +126,36 @@ def test_a_run_made_at_other_parameters_is_never_taken_for_this_one(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def log(tmp_path_factory):
+def twelve_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("store")
     interrupted(folder, 12)
     return folder / "runs.log"
 
 
+def by_id(path):
+    return {table.ids.item(): (table.parameters, table.output_rows, table.errors) for table in log.read(path)}
+
+
 @given(st.data())
-def test_a_cut_or_damaged_journal_yields_only_true_runs(log, data):
-    content, (entries, _) = bytearray(log.read_bytes()), journal.read(log, 0)
-    at = data.draw(st.integers(0, len(content) - 1))
+def test_a_damaged_byte_loses_one_run_and_a_cut_log_goes_on(twelve_runs, data):
+    content, whole = bytearray(twelve_runs.read_bytes()), by_id(twelve_runs)
+    at, harmed = data.draw(st.integers(0, len(content) - 1)), twelve_runs.with_name(".harmed")
+    harmed.write_bytes(content[:at] + content)  # as if a write had been cut short, and the study had gone on
+    np.testing.assert_equal(by_id(harmed), whole)
     content[at] ^= data.draw(st.integers(1, 255))
-    (harmed := log.with_name(".harmed")).write_bytes(content[: data.draw(st.sampled_from([at, None]))])
-    found = {entry.position: entry.row for entry in journal.read(harmed, 0)[0]}
-    assert found.keys() >= set([entry.position for entry in entries if entry.position <= at][:-1])
-    np.testing.assert_equal(found, {entry.position: entry.row for entry in entries if entry.position in found})
+    harmed.write_bytes(content)
+    found = by_id(harmed)
+    assert len(found) == 11
+    np.testing.assert_equal(found, {run_id: whole[run_id] for run_id in found})
+
+
+def test_long_arrays_are_kept_whole_and_in_their_own_precision(tmp_path):
+    draws = np.random.default_rng(0).standard_normal((8, 50, 60)).astype(np.float32)
+    problem = ek.Problem(lambda u: u[0, :2], prior=ek.Draws(draws), data=[1, 2], noise_sd=1)
+    ek.sample(problem, ek.ESMDA(1), store=tmp_path)
+    stored = ek.RunTable.joined(log.read(tmp_path / "runs.log"))
+    np.testing.assert_array_equal(stored.parameters[:8], draws, strict=True)
+    np.testing.assert_equal(stored.outputs, stored.parameters[:, 0, :2])
 
 
 @contextmanager
@@ -183,7 +199,7 @@ def test_a_vectorised_model_resumes_too(tmp_path):
     with pytest.raises(ZeroDivisionError):
         ek.sample(problem, ek.ESMDA(3), seed=0, store=tmp_path)
     assert_same_result(ek.sample(problem, ek.ESMDA(3), store=tmp_path), ek.sample(problem_l(), ek.ESMDA(3), seed=0))
-    assert len(calls) == 5
+    assert [len(batch) == 1 for batch in calls] == [False, False, False, True, False, False]  # one run is the check
 
 
 def test_after_a_round_of_failures_they_are_run_again_and_the_study_may_be_mended(tmp_path):
@@ -204,7 +220,7 @@ def test_a_folder_of_other_files_or_a_later_format_is_refused(tmp_path):
     for store, message in [(tmp_path, "thesis.tex"), (tmp_path / "thesis.tex", "is a file"), (True, "path")]:
         with pytest.raises(ek.InputError, match=message):
             study(decay, store)
-    (tmp_path / "study.json").write_text('{"version": 2, "identity": {}}')
+    (tmp_path / "study.json").write_text('{"version": 3, "identity": {}}')
     with pytest.raises(ek.InputError, match="Upgrade"):
         study(decay, tmp_path)
 
@@ -248,7 +264,7 @@ def test_a_signal_ends_the_workers_and_the_study_resumes_serially_elsewhere(tmp_
     wait_until(lambda: all(map(is_gone, lines(log))))
     finished = len(lines(log)) - 2
     assert_same_result(study(lambda p: model.calls.append(p) or decay(p), store), study(decay))
-    assert len(model.calls) == 64 - finished + 1  # it is another function, so one run is compared
+    assert len(model.calls) == 64 - finished + 1  # its version was not stated before, so one run is repeated
     assert not any(b"closure" in content or b"pickle" in content for content in contents(store).values())
 
 

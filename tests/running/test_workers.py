@@ -43,10 +43,10 @@ def models(folder):
 
     def dies_once(u):
         if note(u) > 10 and first_time("died"):
-            from enkal.store.journal import read
+            from enkal.store.log import read
 
             journal = folder / "store/runs.log"  # as with long runs, the earlier ones have been handed in by now
-            while journal.exists() and len(read(journal, 0)[0]) < len(log.read_text().splitlines()) - 1:
+            while journal.exists() and len(read(journal)) < len(log.read_text().splitlines()) - 1:
                 time.sleep(0.01)
             time.sleep(0.3)
             os.kill(os.getpid(), signal.SIGKILL)

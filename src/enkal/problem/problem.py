@@ -45,6 +45,8 @@ class Problem:
         constraints: A `LinearConstraint` or a list of them, which a best fit must meet too.
         jacobian: The model's derivative, if you have it. It is called like `forward`, for one member, in this process.
             It returns a matrix of data by parameters, or its blocks as `{output: {parameter: array}}`.
+        version: Your name for this state of the model and of all that it reads. Stored runs of the same version are
+            then trusted without repeating one, and those of another are refused.
     """
 
     def __init__(
@@ -62,11 +64,13 @@ class Problem:
         bounds: Any = None,
         constraints: Any = None,
         jacobian: Callable[..., Any] | None = None,
+        version: str | None = None,
     ) -> None:
         for name, function in {"forward": forward, "jacobian": jacobian}.items():
             if function is not None and not callable(function):
                 raise InputError(f"{name} must be a function or None, not a {type(function).__name__}")
         self.forward, self.jacobian = forward, jacobian
+        self.version = None if version is None else str(version)
         self.vectorized = bool(vectorized)
         self.stochastic = bool(stochastic)
         self.prior = Prior(prior, bounds)

@@ -18,10 +18,8 @@ class Batch:
 
     @cached_property
     def seeds(self) -> Indices:
-        """For a stochastic model: a positive 31-bit seed for each run, as any program can take. No two are alike."""
-        prime = 2**31 - 1
-        offset = int.from_bytes(hashlib.sha256(str(self._study_seed).encode()).digest()[:4])
-        return 1 + (self.ids + offset) * 1_103_515_243 % (prime - 1)
+        """For a stochastic model: a seed for each run."""
+        return seeds_of(self.ids, self._study_seed)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -29,3 +27,10 @@ class Batch:
     def __getitem__(self, index: int) -> Values:
         """One run's parameters, as a model that is not vectorised takes them."""
         return member(self.points, index)
+
+
+def seeds_of(ids: Indices, study_seed: int) -> Indices:
+    """Positive 31-bit numbers, as any program can take. No two are alike."""
+    prime = 2**31 - 1
+    offset = int.from_bytes(hashlib.sha256(str(study_seed).encode()).digest()[:4])
+    return 1 + (ids + offset) * 1_103_515_243 % (prime - 1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from enkal.archive import PathLike
 from enkal.core.failures import Failure, describe
+from enkal.core.run_table import RunTable, shapes_of
 from enkal.errors import FailedRunsError, FailedRunsWarning, InputError, whole_number
 from enkal.jobs import is_failure
 from enkal.problem.fingerprint import fingerprint
@@ -16,12 +17,12 @@ from enkal.problem.layout import Layout, Values, by_name, member
 from enkal.programs.program import Program
 from enkal.results.result import Result
 from enkal.running.batch import Batch
-from enkal.running.evaluate import Calling, evaluating
+from enkal.running.calling import Calling
+from enkal.running.evaluate import evaluating
 from enkal.running.progress import progress_bar
 from enkal.running.recorder import Recorder, first_traceback
-from enkal.running.same_model import same_model
+from enkal.running.round import Returned, Round
 from enkal.store.identity import model_fingerprints
-from enkal.store.ledger import Ledger, Returned
 from enkal.store.store import Store
 
 _LONE = "one array"
@@ -36,6 +37,7 @@ def predict(
     store: PathLike | None = None,
     vectorized: bool = False,
     stochastic: bool = False,
+    version: str | None = None,
     timeout: float | None = None,
     retries: int = 0,
     progress: bool | None = None,
@@ -46,14 +48,14 @@ def predict(
     the result has no more than `draws`, all are used. For a best fit there is one row, at the estimate.
 
     A failed run leaves a row of NaN and gives a `FailedRunsWarning`, whose `failures` lists them, each with
-    its row as `member`. If all fail, this raises `FailedRunsError`. `vectorized` and `stochastic` are as in `Problem`,
-    and the other options as in `sample`.
+    its row as `member`. If all fail, this raises `FailedRunsError`. `vectorized`, `stochastic` and `version` are as
+    in `Problem`, and the other options as in `sample`.
     """
     calling = Calling(
         forward=forward,
         vectorized=vectorized,
         stochastic=stochastic,
-        shapes={},
+        version=None if version is None else str(version),
         timeout=timeout,
         retries=retries,
     )
@@ -86,15 +88,11 @@ class Scenario(Recorder):
         if isinstance(calling.forward, Program):
             calling.forward.check(member(self._parameters, 0), calling.stochastic, {}, all_used=False)
         # Other seeds than the calibration's, whose luck is already in the posterior.
-        super().__init__(Layout({}, "output"), count, result.seed + 1, None if store is None else Store(store))
-        if self.store:
+        opened = None if store is None else Store(store)
+        super().__init__(shapes_of(named), Layout({}, "output"), count, result.seed + 1, opened)
+        if opened:
             identity = {"purpose": "a prediction", "result": fingerprint(named), "stochastic": calling.stochastic}
-            with self.writing():
-                self.store.claim(identity, model_fingerprints(calling.forward))
-                if saved := self.store.saved_state():
-                    self._restore_runs(saved)
-                self.store.read_runs(saved)
-                self._take_kept_runs()
+            self._open(identity, model_fingerprints(calling.forward, calling.version))
 
     @property
     def parameters(self) -> Values:
@@ -102,10 +100,10 @@ class Scenario(Recorder):
 
     @property
     def waiting(self) -> int:
-        return len(self.chosen) - int(np.count_nonzero(self._ledger.told[self.chosen]))
+        return len(self.chosen) - int(np.count_nonzero(self._round.told[self.chosen]))
 
     def ask(self) -> Batch:
-        rows = self.chosen[~self._ledger.told[self.chosen]]
+        rows = self.chosen[~self._round.told[self.chosen]]
         return Batch(rows, member(self._parameters, rows), self.seed)
 
     def record(self, ids: Any, outputs: Any) -> None:
@@ -115,34 +113,31 @@ class Scenario(Recorder):
         return super().as_returned(_as_dict(outputs), batched=batched)
 
     def progress(self) -> tuple[str, int, list[str]]:
-        failed = len(self._ledger.errors)
-        return "predicting", len(self.chosen), [f"{failed:,} failed"] * bool(failed)
+        failed = len(self._round.errors)
+        return "predicting", len(self.chosen), [f"{failed:,} failed"] if failed else []
 
     def finish(self, workers: Any, *, progress: bool | None) -> Values:
         """Makes the runs that are waiting, and returns the outputs of all."""
         calling = replace(self._calling, workers=workers)
-        with (
-            same_model(self, calling, None, finished=not self.waiting),
-            progress_bar(self, progress) as show,
-            evaluating(self, calling, show) as evaluate,
-        ):
-            if self.waiting:
+        with progress_bar(self, progress) as show, evaluating(self, calling, show) as evaluate:
+            evaluate(self.ask())
+            if self.waiting:  # the failures that were stored are to be made again
                 evaluate(self.ask())
-            # On a copy, so that the ledger is still open to any forecast if these runs have to be forgotten.
-            ledger = Ledger.restored(self._ledger.data, self._ledger.saved() | {"gaps": {}})
-            ledger.settle()
-            values, chosen = ledger.values[self.chosen], set(self.chosen.tolist())
-            reasons = {row: f"it gave no {key!r} of the usual shape" for key, ids in ledger.gaps.items() for row in ids}
+            settled = self._round.settled()  # a copy, since these runs may have to be forgotten
+            values, chosen = settled.values[self.chosen], set(self.chosen.tolist())
+            reasons = {
+                row: f"it gave no {key!r} of the usual shape" for key, ids in settled.gaps.items() for row in ids
+            }
             empty = self.chosen[~np.isfinite(values).any(axis=1)].tolist()
             reasons |= dict.fromkeys(empty, "its outputs are not finite numbers of the usual shape")
-            reasons |= {row: reason for row, (reason, _) in ledger.errors.items()}
+            reasons |= {row: reason for row, (reason, _) in settled.errors.items()}
             reasons = {row: reason for row, reason in reasons.items() if row in chosen}
             if len(empty) == len(chosen):
                 self._give_up(reasons)
         self.failed = [
             replace(each, member=int(np.searchsorted(self.chosen, each.id))) for each in self._failures(reasons, 1)
         ]
-        outputs = ledger.layout.split(values)
+        outputs = settled.layout.split(values)
         return outputs.get(_LONE, outputs)
 
     def failure_report(self) -> str:
@@ -155,11 +150,15 @@ class Scenario(Recorder):
     def _points(self) -> Values:
         return self._parameters
 
+    def _rewind(self, tables: list[RunTable]) -> None:
+        self._round = Round(self.data, len(self._round.told))
+        self._replay(tables)
+
     def _give_up(self, reasons: dict[int, str]) -> None:
         """When nothing works the fault is in the set-up, so the store asks for these runs again."""
         failures = self._failures(reasons, 1)
         self.failures += failures
-        self._ledger.reopen(list(reasons))
+        self._round.reopen(list(reasons))
         if self.store:
             self.store.save_state(self._saved_runs())
         raise FailedRunsError(f"every run failed:\n{describe(reasons)}{first_traceback(failures)}")

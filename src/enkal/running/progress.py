@@ -7,13 +7,30 @@ from contextlib import contextmanager
 
 from enkal.errors import counted
 from enkal.running.recorder import Recorder
+from enkal.running.workers.idle import IdleWatch
 
 _SECONDS_BETWEEN_LINES = 5
 
 
 @contextmanager
-def progress_bar(run: Recorder, wanted: bool | None) -> Iterator[Callable[[], None]]:
-    """Gives a function to call whenever `run` has moved on. A study's length is unknown, so the bar is one round's."""
+def progress_bar(run: Recorder, wanted: bool | None, idle: IdleWatch | None = None) -> Iterator[Callable[[], None]]:
+    """Gives a function to call whenever `run` has moved on, which tells `idle` too."""
+    with _display(run, wanted) as display:
+        if wanted is False or idle is None:
+            yield display
+            return
+
+        def show() -> None:
+            display()
+            idle.note(run.waiting)
+
+        idle.note(run.waiting)
+        yield show
+
+
+@contextmanager
+def _display(run: Recorder, wanted: bool | None) -> Iterator[Callable[[], None]]:
+    """A study's length is unknown, so the bar is one round's."""
     in_notebook = "ipykernel" in sys.modules
     stream = sys.stdout if in_notebook else sys.stderr
     watched = in_notebook or (stream is not None and stream.isatty())

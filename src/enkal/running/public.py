@@ -1,5 +1,6 @@
 """The names that this layer gives to `enkal`."""
 
+from enkal.core.run_table import RunTable
 from enkal.jobs import ModelError
 from enkal.programs.outputs import Output
 from enkal.programs.program import Program
@@ -7,4 +8,4 @@ from enkal.running.predict import predict
 from enkal.running.run import Run
 from enkal.running.solve import finish, optimize, sample
 
-__all__ = ["ModelError", "Output", "Program", "Run", "finish", "optimize", "predict", "sample"]
+__all__ = ["ModelError", "Output", "Program", "Run", "RunTable", "finish", "optimize", "predict", "sample"]

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
+START, STEP, ANSWER = range(3)
+"""What a round's stream is for, as the last part of its key."""
+
 
 def generator(*key: int) -> np.random.Generator:
     """A stream that depends on `key` alone, and is independent of every other key's."""

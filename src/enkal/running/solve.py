@@ -7,11 +7,12 @@ from enkal.core.method import Method
 from enkal.errors import FailedRunsError, InputError
 from enkal.problem.problem import Problem
 from enkal.results.result import Result
+from enkal.running.calling import Calling
 from enkal.running.defaults import method_for
-from enkal.running.evaluate import Calling, evaluating
+from enkal.running.evaluate import evaluating
 from enkal.running.progress import progress_bar
 from enkal.running.run import Run
-from enkal.running.same_model import same_model
+from enkal.running.workers.idle import IdleWatch
 
 
 def sample(
@@ -23,6 +24,7 @@ def sample(
     seed: int | None = None,
     workers: Any = 1,
     store: PathLike | None = None,
+    reuse: Any = None,
     timeout: float | None = None,
     retries: int = 0,
     progress: bool | None = None,
@@ -39,6 +41,8 @@ def sample(
         workers: A number of local processes, a `concurrent.futures.Executor` or a Dask client. It never changes the
             result.
         store: A folder that keeps every run. The same call with the same folder resumes.
+        reuse: Earlier work with the same model: a `Result`, a store's folder, a `RunTable`, or a list of them. The
+            data, noise, priors and method may all differ. The default methods learn from those runs.
         timeout: Seconds after which a run is ended, and counts as failed.
         retries: How often a run that crashed or timed out is made again before it counts as failed.
         progress: Whether to show a bar. By default it shows on a terminal and in a notebook.
@@ -46,7 +50,14 @@ def sample(
     """
     method = method_for("posterior", method)
     run = Run(
-        problem, method, members=members, max_runs=max_runs, seed=seed, store=store, keep_ensembles=keep_ensembles
+        problem,
+        method,
+        members=members,
+        max_runs=max_runs,
+        seed=seed,
+        store=store,
+        reuse=reuse,
+        keep_ensembles=keep_ensembles,
     )
     return finish(run, workers=workers, timeout=timeout, retries=retries, progress=progress)
 
@@ -60,6 +71,7 @@ def optimize(
     seed: int | None = None,
     workers: Any = 1,
     store: PathLike | None = None,
+    reuse: Any = None,
     timeout: float | None = None,
     retries: int = 0,
     progress: bool | None = None,
@@ -81,6 +93,7 @@ def optimize(
         seed=seed,
         regularization=regularization,
         store=store,
+        reuse=reuse,
         keep_ensembles=keep_ensembles,
     )
     return finish(run, workers=workers, timeout=timeout, retries=retries, progress=progress)
@@ -93,18 +106,15 @@ def finish(
 
     An exception that stops the study, Ctrl-C included, carries it as its attribute `run`.
     """
-    problem = run.problem
-    calling = Calling.of(problem, workers=workers, timeout=timeout, retries=retries)
+    calling = Calling.of(run.problem, workers=workers, timeout=timeout, retries=retries)
+    has_members = run.method.goal == "posterior"
+    idle = None if workers == 1 else IdleWatch(workers, has_members=has_members, can_be_asynchronous=False)
     try:
-        with (
-            same_model(run, calling, problem.likelihood, finished=run.done),
-            progress_bar(run, progress) as show,
-            evaluating(run, calling, show) as evaluate,
-        ):
+        with progress_bar(run, progress, idle) as show, evaluating(run, calling, show) as evaluate:
+            evaluate(run.ask())
             while not run.done:
-                evaluate(run.ask())
-                run.advance()
                 show()
+                evaluate(run.ask())
     except BaseException as error:
         vars(error)["run"] = run
         if run.runs and not isinstance(error, FailedRunsError | InputError):

@@ -10,7 +10,7 @@ _NEED_THEIR_MODEL = {"run": "ek.Run.load(path, problem, method)", "filter": "ek.
 
 
 def load(path: archive.PathLike) -> Any:
-    """The `Result`, `OneShotResult` or `Track` that its `save` wrote."""
+    """The `Result`, `OneShotResult`, `LearnedRegularization` or `Track` that its `save` wrote."""
     if Path(path).is_dir():
         raise InputError(
             f"{path} is a folder, not a saved result. If it is a store, repeat the call that made it, which returns "
@@ -27,6 +27,10 @@ def load(path: archive.PathLike) -> Any:
         from enkal.learning.one_shot.result import OneShotResult
 
         return OneShotResult.load(path)
+    if kind == "learned regularization":
+        from enkal.learning.kappa.result import LearnedRegularization
+
+        return LearnedRegularization.load(path)
     from enkal.results.result import Result
 
     return Result.load(path)

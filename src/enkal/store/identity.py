@@ -8,7 +8,10 @@ import numpy as np
 
 from enkal.problem.fingerprint import fingerprint
 
-_LEGIBLE = ("method", "members", "seed", "regularization")
+VERSION = "model version"
+
+_LEGIBLE = ("method", "members", "seed", "regularization", VERSION)
+_NOT_IN_FORMAT_1 = ("labels",)
 
 
 def as_text(value: Any) -> str:
@@ -33,9 +36,17 @@ def as_text(value: Any) -> str:
     return getattr(value, "__qualname__", None) or type(value).__name__ + as_text(getattr(value, "__dict__", {}))
 
 
-def model_fingerprints(forward: Any) -> dict[str, str]:
-    """Digests of the parts of a model that can name them, as a `Program` does."""
-    return forward.fingerprints() if hasattr(forward, "fingerprints") else {}
+def model_fingerprints(forward: Any, version: str | None) -> dict[str, str]:
+    """Digests of the parts of a model that can name them, as a `Program` does, and its version if that is stated."""
+    digests = forward.fingerprints() if hasattr(forward, "fingerprints") else {}
+    return digests if version is None else digests | {VERSION: version}
+
+
+def model_differences(stored: Mapping[str, str], wanted: Mapping[str, str]) -> list[str]:
+    """Digests are compared if both have some, and so are versions. Ask and tell, for one, knows neither."""
+    digests = [{part: digest for part, digest in each.items() if part != VERSION} for each in (stored, wanted)]
+    versions = [{part: version for part, version in each.items() if part == VERSION} for each in (stored, wanted)]
+    return [part for pair in (digests, versions) if all(pair) for part in differences(*pair)]
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
@@ -43,7 +54,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
     if stored.get("purpose") != wanted.get("purpose"):
         return [f"purpose (it was {stored.get('purpose', 'a calibration')})"]
     return [
-        name + f" (it was {stored.get(name)})" * (name in _LEGIBLE)
+        f"{name} (it was {stored.get(name)})" if name in _LEGIBLE else name
         for name in {**wanted, **stored}
-        if stored.get(name) != wanted.get(name)
+        if stored.get(name) != wanted.get(name) and (name in stored or name not in _NOT_IN_FORMAT_1)
     ]

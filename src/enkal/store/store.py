@@ -1,4 +1,4 @@
-"""A folder that keeps a study: what it is, every finished run, and the method's latest state."""
+"""A folder that keeps the run table of one model, and the study that is a view of it."""
 
 import json
 import os
@@ -11,36 +11,32 @@ from pathlib import Path
 from typing import Any
 
 import enkal.archive as archive
+from enkal.core.run_table import RunTable, Shapes
 from enkal.errors import InputError, listing
-from enkal.jobs import ModelError
-from enkal.linalg.backend import Floats, Indices
 from enkal.linalg.storage.spill import spilled
 from enkal.programs.process import is_running, status_of
-from enkal.store import journal
-from enkal.store.identity import differences
-from enkal.store.ledger import Ledger, Returned
+from enkal.store import format_1, log
+from enkal.store.identity import VERSION, differences, model_differences
 from enkal.store.lock import is_locked, locked
 
-FORMAT_VERSION = 1
+_STUDY, _MODEL, _LOG, _STATE, _RESULT, _LOCK = "study.json", "model.json", "runs.log", "state.npz", "result.npz", "lock"
+_LOG_OF_FORMAT_1 = "runs-format-1.log"
 
-_STUDY, _MODEL, _JOURNAL, _STATE, _LOCK = "study.json", "model.json", "runs.log", "state.npz", "lock"
+_SAVING_SHARE = 0.1
+"""The most of a study's time that goes into saving its state."""
 
 
 class Store:
-    """The journal of runs is the record, and the state only saves replaying it from the start.
-
-    `kept` holds, by id, the runs that are in the journal but that the study has not taken up yet.
-    """
+    """The log of runs is the record. The state only saves replaying it from the start."""
 
     def __init__(self, folder: archive.PathLike) -> None:
         if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
             raise InputError(f"store must be the path of a folder, not {folder!r}")
         self.folder = Path(folder).expanduser().absolute()
         self.run_folders = self.folder / "runs"
-        self.kept: dict[int, journal.Entry] = {}
-        self._journal = self.folder / _JOURNAL
-        self._start = self._end = 0
-        self._columns, self._writing = b"", False
+        self.result_file = self.folder / _RESULT
+        self._log = self.folder / _LOG
+        self._writing = False
         self._left_as: list[Any] | None = None
         self._next_save = 0.0
         if not (self.folder / _STUDY).exists() and self.folder.exists():
@@ -59,23 +55,21 @@ class Store:
             return {}
         if not isinstance(version := study.get("version"), int) or not isinstance(study.get("identity"), dict):
             raise InputError(f"{self.folder / _STUDY} was not written by enkal, or it is damaged")
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.folder} has format version {version}; this enkal reads up to {FORMAT_VERSION}. Upgrade enkal"
-            )
+        archive.require_readable(self.folder, version)
         return study["identity"]
 
-    def model(self) -> dict[str, Any]:
-        """The digests of the model that made the runs, if they are known."""
-        return self._json(_MODEL) or {}
-
-    def save_model(self, model: Mapping[str, Any]) -> None:
-        if self.model() != model:
-            self._write_json(_MODEL, model)
-
     @property
-    def how_to_insist(self) -> str:
-        return f"If the change cannot alter the outputs, delete {self.folder / _MODEL} to go on"
+    def is_format_1(self) -> bool:
+        return (self._json(_STUDY) or {}).get("version") == 1
+
+    def model(self) -> dict[str, str]:
+        """What is known of the model that made the runs: digests of its files, and any version that was stated."""
+        model = self._json(_MODEL) or {}
+        return {} if self.is_format_1 and "interrupted" in model else model  # those were digests of a function's code
+
+    def save_model(self, model: Mapping[str, str]) -> None:
+        if self._json(_MODEL) != model:
+            self._write_json(_MODEL, model)
 
     @property
     def in_use(self) -> bool:
@@ -83,7 +77,7 @@ class Store:
 
     @property
     def last_written(self) -> float:
-        return self._journal.stat().st_mtime
+        return self._log.stat().st_mtime
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -105,99 +99,103 @@ class Store:
 
     def admits(self, identity: dict[str, Any], model: dict[str, str]) -> bool:
         """True if it is this study's store or a new one, False if it is another's but holds no work; else it raises."""
-        stored, stored_model = self.identity(), self.model()
-        differing = differences(stored, identity) if stored else []
-        # An ask-and-tell session names no model, and a Python function is compared when it is about to be run.
-        changed = differences(stored_model, model) if stored_model and model else []
-        if (differing or changed) and self._holds_work(not differing):
+        stored = self.identity()
+        differing, changed = differences(stored, identity) if stored else [], model_differences(self.model(), model)
+        if (differing or changed) and self._holds_work(only_the_model_differs=not differing):
             advice = "Undo the change, or move that folder away to start afresh"
             if not differing:
-                advice += f". {self.how_to_insist}"
+                advice += f". If the change cannot alter the outputs, delete {self.folder / _MODEL} to go on"
             raise InputError(f"{self.folder} holds a study with other {' and '.join(differing + changed)}. {advice}")
         return not (differing or changed)
 
     def claim(self, identity: dict[str, Any], model: dict[str, str]) -> None:
-        """Makes this the store of one study and one model, or refuses it untouched if it holds another's runs."""
-        if not self.admits(identity, model):
-            for name in (_STATE, _JOURNAL, _MODEL):
-                (self.folder / name).unlink(missing_ok=True)
-            shutil.rmtree(self.run_folders, ignore_errors=True)
-        if self.identity() != identity:
-            self._write_json(_STUDY, {"enkal": "store", "version": FORMAT_VERSION, "identity": identity})
-        if model:
-            self.save_model(model)
-        if not self._journal.exists():
-            with archive.replacing(self._journal):
-                pass
+        """Makes this the store of one study and one model, or refuses it untouched if it holds another's runs.
+
+        A version that is new to runs of no stated version is not recorded here, but once they have passed a check.
+        """
+        if not (admitted := self.admits(identity, model)):
+            self.clear()
+        if not (admitted and self.identity()):
+            self._write_study(identity)
+        if self._json(_MODEL) is not None or self.is_format_1:
+            model = self.model() | {part: digest for part, digest in model.items() if part != VERSION}
+        self.save_model(model)
+        if not self._log.exists():
+            log.write(self._log, [])
         for abandoned in self.folder.glob(".*.partial"):
             abandoned.unlink()
+
+    def clear(self) -> None:
+        for name in (_RESULT, _STATE, _LOG, _LOG_OF_FORMAT_1, _MODEL):
+            (self.folder / name).unlink(missing_ok=True)
+        shutil.rmtree(self.run_folders, ignore_errors=True)
+
+    def upgrade(self, tables: Iterable[RunTable]) -> None:
+        """Gives a store of format 1 a log of these runs. Its old log is kept, so an interruption loses nothing."""
+        if not (old := self.folder / _LOG_OF_FORMAT_1).exists():
+            self._log.rename(old)
+        log.write(self._log, tables)
+        self._write_study(self.identity())
 
     def saved_state(self) -> dict[str, Any] | None:
         """The latest state, unless there is none or it is damaged."""
         try:
-            return archive.read(self.folder / _STATE, "run", spilled)
+            return format_1.renamed(archive.read(self.folder / _STATE, "run", spilled))
         except (FileNotFoundError, InputError):
             return None
 
-    def all_runs(self) -> Iterator[journal.Entry]:
-        return (entry for entry, _ in journal.entries(self._journal, 0))
+    def tables(self, parameters: Shapes | None = None, data: Shapes | None = None) -> list[RunTable]:
+        """Every run, in the order in which they ended. It needs no lock.
 
-    def read_runs(self, state: Mapping[str, Any] | None) -> None:
-        """Finds the runs that `state` does not account for, or all runs if it is None."""
-        start, seen = state["journal"] if state else (0, 0)
-        size = self._journal.stat().st_size if self._journal.exists() else 0
-        self._start = min(start, size)
-        entries, self._end = journal.read(self._journal, self._start) if size else ([], 0)
-        # A state that knows of a failure may be asking for that run again.
-        known = {failure["id"] for failure in state["failures"]} if state else set()
-        self.kept = {
-            int(entry.row[0]): entry for entry in entries if entry.position >= seen or entry.row[0] not in known
-        }
+        Format 1 kept no names, so there they come from `parameters` and, if the state has none either, from `data`.
+        """
+        if not self.is_format_1:
+            return log.read(self._log)
+        if state := self.saved_state():
+            data = {key: tuple(shape) for key, shape in state["round"]["shapes"].items()}
+        old = self.folder / _LOG_OF_FORMAT_1
+        return format_1.read(old if old.exists() else self._log, parameters or {}, data or {})
 
-    def append(self, ledger: Ledger, rows: Indices, worked: list[Returned], parameters: Floats) -> None:
-        """Makes these runs durable. `parameters` has a row for every run of the round."""
-        records = [
-            journal.failure_record(ledger.first_id + row, parameters[row], *ledger.errors[row])
-            for row in rows.tolist()
-            if row in ledger.errors
-        ]
-        stated = self._columns
-        for returned in worked if len(rows) else ():
-            if (columns := journal.columns_record(parameters, returned)) != stated:
-                records.append(stated := columns)
-            records.append(journal.runs_record(returned.rows + ledger.first_id, parameters[returned.rows], returned))
-        content = b"".join(records)
-        journal.append(self._journal, self._end, content)
-        self._end, self._columns = self._end + len(content), stated
+    def begin_with(self, tables: Iterable[RunTable]) -> None:
+        log.write(self._log, tables)
+
+    def append(self, tables: Iterable[RunTable]) -> None:
+        log.append(self._log, tables)
+
+    def forget_failures(self, others: Iterable[RunTable], ids: Iterable[int]) -> None:
+        """Keeps only the `others`. The folders of the runs `ids` go, and so does all that was worked out from them."""
+        self.result_file.unlink(missing_ok=True)
+        (self.folder / _STATE).unlink(missing_ok=True)
+        names = {Folders(self, ()).of(run_id).name for run_id in ids}
+        for folder in self.run_folders.glob("*"):
+            if folder.name.partition("-")[0] in names:
+                shutil.rmtree(folder, ignore_errors=True)
+        log.write(self._log, others)
 
     @property
     def save_is_due(self) -> bool:
-        """False only while rounds are so quick that saving each would take over a tenth of the time."""
+        """False only while rounds are so quick that saving each would take too much of the time."""
         return time.monotonic() >= self._next_save
 
     def save_state(self, state: Mapping[str, Any]) -> None:
         began = time.monotonic()
-        if not self.kept:
-            self._start, self._columns = self._end, b""
-        archive.write(self.folder / _STATE, "run", {**state, "journal": [self._start, self._end]})
-        self._next_save = began + 10 * (time.monotonic() - began)
+        archive.write(self.folder / _STATE, "run", state)
+        self._next_save = began + (time.monotonic() - began) / _SAVING_SHARE
 
-    def _holds_work(self, only_the_model_differs: bool) -> bool:
+    def _holds_work(self, *, only_the_model_differs: bool) -> bool:
         """False if no run has ever worked, so that a study which is still being set up can be mended."""
-        state = self.saved_state()
-        if state is None or state["ledger"]["first_id"] or state["ledger"]["told"].any():
+        tables = self.tables()
+        if any(table.gave_numbers.any() for table in tables):
             return True
-        if not (state["failures"] or only_the_model_differs):  # runs that were asked for may yet be told
-            return True
-        self.read_runs(state)
-        if not all(isinstance(entry.outcome, ModelError) for entry in self.kept.values()):
-            return True
-        folders = Folders(self, (failure["id"] for failure in state["failures"]))
-        waiting = (folders.of(run_id) for run_id in range(len(state["ledger"]["told"])) if run_id not in self.kept)
-        return any(status_of(folder) == "0" or is_running(folder) for folder in waiting)
+        if not only_the_model_differs and (state := self.saved_state()) and not state["failures"]:
+            return True  # runs that were asked for may yet be told
+        failed = [run_id for table in tables for run_id in table.ids.tolist()]
+        folders = Folders(self, failed)
+        ids = {int(name) for folder in self.run_folders.glob("*") if (name := folder.name.partition("-")[0]).isdigit()}
+        return any(status_of(folder) == "0" or is_running(folder) for folder in map(folders.of, ids))
 
     def _stamps(self) -> list[Any]:
-        found = [path.stat() for path in (self._journal, self.folder / _STUDY) if path.exists()]
+        found = [path.stat() for path in (self._log, self.folder / _STUDY) if path.exists()]
         return [(stat.st_ino, stat.st_size) for stat in found]
 
     def _json(self, name: str) -> dict[str, Any] | None:
@@ -207,6 +205,9 @@ class Store:
             return None
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.folder / name} is damaged ({error})") from None
+
+    def _write_study(self, identity: dict[str, Any]) -> None:
+        self._write_json(_STUDY, {"enkal": "store", "version": archive.FORMAT_VERSION, "identity": identity})
 
     def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
         with archive.replacing(self.folder / name) as file:
@@ -220,5 +221,9 @@ class Folders:
         self._parent, self._failed = store.run_folders, Counter(failed_ids)
 
     def of(self, run_id: int, retry: int = 0) -> Path:
-        again = self._failed[run_id]
-        return self._parent / (f"{run_id:06}" + f"-again{again}" * bool(again) + f"-retry{retry}" * bool(retry))
+        parts = [f"{run_id:06}"]
+        if again := self._failed[run_id]:
+            parts.append(f"again{again}")
+        if retry:
+            parts.append(f"retry{retry}")
+        return self._parent / "-".join(parts)

@@ -5,7 +5,6 @@ from enkal.cli.export import STATISTICS, names_of, statistics, write_csv, write_
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, aligned
 from enkal.cli.study_file import scenarios
-from enkal.cli.study_file.datasets import labels_of
 from enkal.cli.study_file.study import outdated, set_aside, with_restart
 from enkal.errors import InputError, counted, whole_number
 from enkal.results.contents import named
@@ -18,23 +17,20 @@ def predict(study: Places, scenario: Places | None, draws: int, workers: int | N
     file, result = scenarios.ScenarioFile(study, scenario), saved_result(study)
     if restart:
         set_aside(file.places.store)
-    with file.root.blamed():
-        try:
+    try:
+        with file.root.blamed():
             runs = Scenario(result, file.model.calling(), whole_number("--draws", draws, 1), file.places.store)
-        except InputError as error:
-            command = scenario.predict(study) if scenario else study.command("predict")
-            raise InputError(with_restart(error, command)) from None
-    with runs.writing(), termination_as_exit(), file.workers.started(workers if runs.waiting else 1) as started:
-        outputs = named(runs.finish(started, progress=True), "output")
-    names, parameters, count = (
-        names_of(outputs, labels_of(file.model.forecast_keys())),
-        runs.parameters,
-        len(runs.chosen),
-    )
+        idle = not runs.waiting and runs.is_vouched_for(file.model.version)
+        with runs.writing(), termination_as_exit(), file.workers.started(1 if idle else workers) as started:
+            outputs = named(runs.finish(started, progress=True), "output")
+    except InputError as error:
+        command = scenario.predict(study) if scenario else study.command("predict")
+        raise InputError(with_restart(error, command)) from None
+    names, parameters, count = names_of(outputs, file.labels), runs.parameters, len(runs.chosen)
     summary = [[name, *row] for name, row in zip(names, statistics(*outputs.values()), strict=True)]
     (folder := file.places.results).mkdir(exist_ok=True)
     arrays = [runs.chosen, *parameters.values(), *outputs.values()]
-    write_numbers(folder / "draws.csv", ["draw", *names_of(parameters), *names], arrays)
+    write_numbers(folder / "draws.csv", ["draw", *names_of(parameters, file.labels), *names], arrays)
     write_csv(folder / "summary.csv", ["name", *STATISTICS], summary)
     write_failures(folder, runs.failed)
     over = f"over {counted(count, 'posterior draw')}" if result.samples is not None else "at the best fit"

@@ -28,7 +28,7 @@ def run(study: Places, workers: int | None, max_runs: int | None, goal: str | No
     opened = file.open(budget and budget - _kept_back(file, budget))
     if file.pest and not opened.runs:
         sys.stderr.writelines(f"{remark}\n" for remark in file.pest.remarks())
-    is_idle = opened.done and not file.pest
+    is_idle = opened.done and opened.is_vouched_for(file.problem.version) and not file.pest
     with opened.writing(), termination_as_exit(), file.workers.started(1 if is_idle else workers) as started:
         result = finish(opened, workers=started, timeout=file.model.timeout, retries=file.model.retries, progress=True)
         realisations = _realisations(file, file.pest, result, budget, started) if file.pest else None

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,6 @@ from enkal.cli.places import Places, shown
 from enkal.cli.report import Report, aligned
 from enkal.cli.study_file.study import load_study, outdated
 from enkal.errors import counted
-from enkal.jobs import ModelError
 from enkal.programs.process import has_ended, is_running
 from enkal.store.store import Folders, Store
 
@@ -25,10 +25,9 @@ def status(study: Places) -> Report:
         return Report(
             f"{shown(study.file)} has not been started. Next: {study.command('run')}", {"state": "not started"}
         )
-    store.read_runs(state)
     data = _counts(state or {}, store)
     history = (state or {}).get("history", [])
-    ended = bool(state and state.get("state", {}).get("done"))
+    ended = bool(state and state.get("state", {}).get("done")) or store.result_file.exists()
     with suppress(OSError, ValueError, KeyError):
         if (summary := json.loads((study.results / "summary.json").read_bytes()))["runs"] == data["runs"]:
             data |= {"verdict": summary["verdict"], "reasons": summary["reasons"]}
@@ -65,14 +64,19 @@ def status(study: Places) -> Report:
 
 def _counts(state: dict[str, Any], store: Store) -> dict[str, Any]:
     """From the saved state, and from the runs that have ended since."""
-    ledger = state.get("ledger", {"first_id": 0, "told": [], "errors": []})
-    first, size = ledger["first_id"], len(ledger["told"])
-    told = {first + row for row, is_in in enumerate(ledger["told"]) if is_in}
-    since = {run_id: entry.outcome for run_id, entry in store.kept.items() if run_id >= first and run_id not in told}
-    reasons = [failure["reason"] for failure in state.get("failures", [])] + [error[1] for error in ledger["errors"]]
-    reasons += [outcome.reason for outcome in since.values() if isinstance(outcome, ModelError)]
+    current = state.get("round", {"first_id": 0, "told": [], "errors": []})
+    first, size, failures = current["first_id"], len(current["told"]), state.get("failures", [])
+    told = {first + row for row, is_in in enumerate(current["told"]) if is_in}
+    known, since = Counter(failure["id"] for failure in failures), {}
+    for table in store.tables():
+        for run_id, error in zip(table.ids.tolist(), table.errors, strict=True):
+            known[run_id] -= 1
+            if run_id >= first and run_id not in told and known[run_id] < 0:
+                since[run_id] = error
+    reasons = [failure["reason"] for failure in failures] + [error[1] for error in current["errors"]]
+    reasons += [error[0] for error in since.values() if error]
     open_ids = set(range(first, first + size)) - told - since.keys()
-    folders = Folders(store, [failure["id"] for failure in state.get("failures", [])])
+    folders = Folders(store, [failure["id"] for failure in failures])
     existing = [folder for run_id in open_ids if (folder := folders.of(run_id)) and folder.exists()]
     return {
         "runs": state.get("runs", 0) + len(since),

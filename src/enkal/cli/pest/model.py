@@ -24,8 +24,9 @@ class PestModel(ModelSettings):
         settings: Collection[Path],
         store: Path,
     ) -> None:
-        self.section = section = root.section("model").allow("timeout", "retries", "keep_folders", "links")
+        self.section = section = root.section("model").allow("timeout", "retries", "keep_folders", "links", "version")
         self.stochastic = self.vectorized = False
+        self.version = section.get("version", "text", default=None)
         self.timeout = section.get("timeout", "a number", default=None)
         self.retries = section.get("retries", "a whole number", default=0)
         if self.timeout is None and (minutes := control.options.positive("overdue_giveup_minutes")):

@@ -13,7 +13,7 @@ from enkal.linalg.backend import Floats
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.layout import member
 from enkal.results.result import Result
-from enkal.running.evaluate import Calling
+from enkal.running.calling import Calling
 from enkal.running.predict import Scenario
 
 _SUFFIXES = (".par.csv", ".obs.csv", ".phi.csv", ".par", ".res")

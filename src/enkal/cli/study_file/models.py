@@ -9,12 +9,12 @@ from enkal.cli.study_file.priors import Fixed
 from enkal.cli.study_file.programs import TIME_KEYS, DatasetProgram, program
 from enkal.cli.study_file.sections import Section
 from enkal.errors import positive_number, whole_number
-from enkal.running.evaluate import Calling
+from enkal.running.calling import Calling
 
-_FOR_ANY = ("stochastic", "timeout", "retries", "files")
+_FOR_ANY = ("stochastic", "timeout", "retries", "files", "version")
 _FOR_COMMAND = ("command", "outputs", "templates", "json_input", "links", "keep_folders", *TIME_KEYS)
 _FOR_FUNCTION = ("function", "vectorized")
-_ALLOWED = {"command": _FOR_COMMAND + _FOR_ANY, "function": _FOR_FUNCTION + _FOR_ANY, None: ("stochastic",)}
+_ALLOWED = {"command": _FOR_COMMAND + _FOR_ANY, "function": _FOR_FUNCTION + _FOR_ANY, None: ("stochastic", "version")}
 
 
 class ModelSettings:
@@ -24,6 +24,7 @@ class ModelSettings:
         self.section = section = root.section("model").allow(*_FOR_COMMAND, *_FOR_FUNCTION, *_FOR_ANY)
         self.stochastic: bool = section.get("stochastic", "true or false", default=False)
         self.vectorized: bool = section.get("vectorized", "true or false", default=False)
+        self.version: str | None = section.get("version", "text", default=None)
         self.timeout: float | None = section.get("timeout", "a number", default=None)
         with section.blamed():
             self.retries = whole_number("retries", section.get("retries", "a whole number", default=0), 0)
@@ -46,9 +47,9 @@ class ModelSettings:
     def calling(self) -> Calling:
         """For a scenario, which has no data."""
         settings: dict[str, Any] = {
-            key: getattr(self, key) for key in ("vectorized", "stochastic", "timeout", "retries")
+            key: getattr(self, key) for key in ("vectorized", "stochastic", "version", "timeout", "retries")
         }
-        return Calling(forward=self.needed(), shapes={}, **settings)
+        return Calling(forward=self.needed(), **settings)
 
     def forecast_keys(self) -> dict[str, dict[Any, Any]]:
         """For each forecast of several rows that are picked by keys, the values of each key."""

@@ -57,6 +57,7 @@ class StudyFile:
                 data={part: values for each in self.datasets for part, values in each.data().items()},
                 vectorized=model.vectorized,
                 stochastic=model.stochastic,
+                version=model.version,
                 **arguments,
             )
         if isinstance(model.forward, Program):
@@ -98,7 +99,9 @@ class StudyFile:
         try:
             stored = (store := Store(self.places.store)).identity()
             unstated = {key: stored[key] for key in ("seed", "members") if key in stored and self.options[key] is None}
-            store.admits(self.unstarted.identity() | unstated, model_fingerprints(self.problem.forward))
+            store.admits(
+                self.unstarted.identity() | unstated, model_fingerprints(self.problem.forward, self.problem.version)
+            )
         except InputError as error:
             return with_restart(error, self.places.command("run"))
         return None
@@ -109,6 +112,7 @@ class StudyFile:
             run = Run(self.problem, **self.options | budget, store=self.places.store)
         except InputError as error:
             raise InputError(with_restart(error, self.places.command("run"))) from None
+        run.restated = self.stale_forecasts()
         if not run.done:
             # Runs are about to be made with the forecasts as they now are, so a changed one is mixed for good.
             stale = self.stale_forecasts() if run.any_worked else set()

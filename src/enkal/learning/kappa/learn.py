@@ -15,6 +15,7 @@ from enkal.learning.kappa.result import LearnedRegularization
 from enkal.learning.kappa.risk import Risk
 from enkal.learning.kappa.runs import Runs
 from enkal.learning.kappa.weights import Weights
+from enkal.problem.likelihoods.gaussian import GaussianLikelihood
 from enkal.problem.problem import Problem
 from enkal.running.defaults import MOST_PROBED
 from enkal.store.identity import as_text
@@ -60,6 +61,8 @@ def learn_regularization(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"problem must be an ek.Problem, not a {type(problem).__name__}")
+    if not isinstance(problem.likelihood, GaussianLikelihood):
+        raise InputError("learn_regularization needs Gaussian noise without limits: give noise_sd or noise_cov")
     if isinstance(data, Learner):
         raise InputError(f"give the method by name, as method=ek.{as_text(data)}")
     if not isinstance(method := Offline() if method is None else method, Learner):

@@ -1,18 +1,22 @@
 """The outcome of learning, as text and as a picture."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from enkal import archive
 from enkal.core.failures import Failure
 from enkal.core.verdict import Verdict
-from enkal.errors import counted
+from enkal.errors import InputError, counted
 from enkal.optimizers.regularization.penalty import Penalty
 from enkal.problem.layout import as_given, by_name
 from enkal.results.display import COLOURS, Block, as_html, as_text
 from enkal.results.plots import canvas
+
+_KIND = "learned regularization"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -99,6 +103,24 @@ class LearnedRegularization:
         canvas.whole_ticks(ax.xaxis)
         canvas.legend(ax)
 
+    def save(self, path: archive.PathLike) -> None:
+        """Writes one file of plain data, which `ek.load` reads. Of a `Penalty`'s own terms it holds only the names."""
+        learned = self.regularization
+        plain = {"weights": learned.weights, "terms": list(learned.terms)} if isinstance(learned, Penalty) else learned
+        archive.write(path, _KIND, vars(self) | {"regularization": plain})
+
+    @classmethod
+    def load(cls, path: archive.PathLike, terms: Mapping[str, Callable[[Any], Any]] | None = None) -> Self:
+        """`terms` are the functions of the `Penalty` again, if it had any. They are needed only to fit with it."""
+        saved = archive.read(path, _KIND)
+        try:
+            if isinstance(plain := saved["regularization"], dict):
+                functions = {name: (terms or {}).get(name, partial(_not_saved, name)) for name in plain["terms"]}
+                saved["regularization"] = Penalty(plain["weights"], functions)
+            return archive.restored(cls, saved)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error})") from error
+
     def __str__(self) -> str:
         return self.summary()
 
@@ -107,3 +129,10 @@ class LearnedRegularization:
 
     def __repr__(self) -> str:
         return f"<LearnedRegularization: {self.verdict.level}, from {self.runs:,} runs; print it for a summary>"
+
+
+def _not_saved(name: str, _parameters: Any) -> NoReturn:
+    raise InputError(
+        f"a file holds no code, so the term {name!r} must be given again: "
+        f"ek.LearnedRegularization.load(path, terms={{{name!r}: function}})"
+    )

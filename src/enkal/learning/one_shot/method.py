@@ -6,6 +6,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from enkal import archive
 from enkal.core.failures import Outputs
 from enkal.core.method import Answer, Diagnostics, Goal, Method, State, Study
 from enkal.core.steps import adaptive_step
@@ -74,8 +75,7 @@ class Penalized(Method[Stage]):
 
     def runs_needed(self, state: Stage) -> int:
         if state.inner is not None:
-            optimizer = self._optimizer(state.number)
-            return optimizer.runs_needed(optimizer.state_type(**state.inner))
+            return self._optimizer(state.number).runs_needed(state.inner)
         if not state.number:  # there is no going on without the whole first check
             return len(state.points) if state.rounds >= _MOST_TRIES else 0
         return int(not state.rounds)  # one run shows that the model is up
@@ -88,15 +88,14 @@ class Penalized(Method[Stage]):
     def step(self, study: Study, state: Stage, outputs: Outputs, rng: np.random.Generator) -> tuple[Stage, Diagnostics]:
         if state.inner is None:
             return self._checked(study, state, outputs, rng)
-        problem, optimizer, report = joint(study), self._optimizer(state.number), {}
-        inner = optimizer.state_type(**state.inner)
+        problem, optimizer, inner, report = joint(study), self._optimizer(state.number), state.inner, {}
         seen = state.weighted(study, self.state_regularization, outputs, optimizer.expects_outliers(inner))
         if seen.ok.any():
             row, lowest = np.flatnonzero(seen.ok)[seen.chi_square.argmin()], float(seen.chi_square.min())
             latest = state.candidate(problem, state.points[row, : problem.unknowns], outputs.values[row])
             report = figures(problem, latest)
             if lowest < state.lowest:
-                best = state.best if _best(state).checked else latest.plain()
+                best = state.best if _best(state).checked else latest
                 state = replace(state, leader=latest.point, lowest=lowest, best=best)
         if len(seen.chi_square) < optimizer.runs_needed(inner):  # they ran, but overflow at this penalty
             return self._searched(study, state, rng), report
@@ -110,8 +109,8 @@ class Penalized(Method[Stage]):
 
     def answer(self, study: Study, state: Stage, rng: np.random.Generator) -> Answer:
         """In the coordinates of the parameters alone."""
-        best = Candidate.restored(state.answer)
-        point = best.point[: study.problem.prior.size]
+        best = state.answer
+        point = best.point[: joint(study).parameters]
         advice = "Let the penalty grow further or more slowly, or leave penalty out."
         if self.automatic:
             remedy = "a larger network" if best.network else "a state that starts nearer the solution"
@@ -120,7 +119,7 @@ class Penalized(Method[Stage]):
             advice = f"Use more members than the {len(best.point):,} unknowns."
         verdict = best.verdict(self.tolerance, state.done, advice)
         if state.done and state.rival:
-            verdict = best.beside(Candidate.restored(state.rival), verdict)
+            verdict = best.beside(state.rival, verdict)
         return Answer(
             points=point[None],
             outputs=best.outputs[None],
@@ -132,6 +131,15 @@ class Penalized(Method[Stage]):
             regularization=cast(float, study.regularization),
             diagnostics={"penalty": best.penalty},
         )
+
+    def resumed(self, study: Study, state: Stage) -> Stage:
+        """A state that was read from a file. If the optimiser has changed since, it goes on from its best run."""
+        if state.inner is None:
+            return state
+        try:
+            return replace(state, inner=archive.restored(self._optimizer(state.number).state_type, state.inner))
+        except TypeError:
+            return _checking(joint(study), state if state.leader is None else replace(state, centre=state.leader))
 
     def _flowed(self, study: Study, state: Stage, inner: EKIState, seen: Outputs, rng: np.random.Generator) -> Stage:
         """One step of Algorithm 13. While the penalty grows, a rising sum of squares is no sign of a stall."""
@@ -192,7 +200,7 @@ class Penalized(Method[Stage]):
             probes[np.isnan(probes[:, column])] = again
         failed = np.isnan(probes[:, column])
         if not state.number:
-            state = replace(state, best=Candidate(state.centre, probes[failed.argmin()].copy(), 0.0, math.inf).plain())
+            state = replace(state, best=Candidate(state.centre, probes[failed.argmin()].copy(), 0.0, math.inf))
         if failed.any() and state.rounds < _MOST_TRIES:
             if failed.all() and not state.number:  # the start may lie outside the equation's domain
                 centre = (-1) ** (state.rounds + 1) * _origin(problem, rng, state.sizes)
@@ -210,7 +218,7 @@ class Penalized(Method[Stage]):
             slopes = Slopes(problem, state.centre, state.reach(problem), probes, opening=False)
             found = slopes.distances(cast(float, study.regularization), self.state_regularization)
             if ((sizes := slopes.sizes(state.sizes)) < state.sizes).any():
-                anew = Stage(points=state.points, centre=state.centre, sizes=sizes, best=latest.plain())
+                anew = Stage(points=state.points, centre=state.centre, sizes=sizes, best=latest)
                 return _checking(problem, anew), figures(problem, latest)
             latest = replace(latest, obstacle=found) if isinstance(found, str) else replace(latest, distances=found)
         return self._chosen(study, state, latest, rng), figures(problem, latest)
@@ -230,7 +238,7 @@ class Penalized(Method[Stage]):
         rises = not network or found is None or found.infeasibility > found.parameters / 5
         idle = 0 if latest.beats(best, 1.25) or (rises and state.penalty < state.unit) else state.idle + 1
         finished = latest.verified(self.tolerance)
-        state = replace(state, best=(latest if finished or latest.beats(best) else best).plain(), idle=idle)
+        state = replace(state, best=(latest if finished or latest.beats(best) else best), idle=idle)
         spent = idle >= _PATIENCE or state.number >= _MOST_STAGES
         if finished or spent or not self.automatic or self._flows(state.number):
             return self._ended(study, state, rng)
@@ -243,11 +251,11 @@ class Penalized(Method[Stage]):
         astray = self._flows(state.number) and best.verdict(self.tolerance, True, "").level == "unreliable"
         if self.automatic and state.rival is None and (poor or astray):
             # A far lower penalty frees the state to follow the data, which leads out of most local minima.
-            unchecked = replace(best, distances=None, obstacle="").plain()
+            unchecked = replace(best, distances=None, obstacle="")
             state = replace(state, centre=_origin(problem, rng, state.sizes), rival=state.best, best=unchecked, idle=0)
             return self._begun(study, state, state.first * (1 if problem.model.network else 1e-4), rng)
         if state.rival:
-            rival, margin = Candidate.restored(state.rival), -0.1 if best.verified(self.tolerance) else 0.1
+            rival, margin = state.rival, -0.1 if best.verified(self.tolerance) else 0.1
             if rival.cost < best.cost + margin or (not best.near and rival.beats(best)):
                 state = replace(state, best=state.rival, rival=state.best)
         return replace(state, done=True, probes=None)
@@ -269,11 +277,11 @@ def _origin(problem: Joint, rng: np.random.Generator, sizes: Floats | float = 1.
 
 def _best(state: Stage) -> Candidate:
     assert state.best is not None
-    return Candidate.restored(state.best)
+    return state.best
 
 
 def _searching(problem: Joint, state: Stage, inner: State) -> Stage:
-    return replace(state, points=problem.padded(state.placed(problem, inner.points)), inner=vars(inner))
+    return replace(state, points=problem.padded(state.placed(problem, inner.points)), inner=inner)
 
 
 def _checking(problem: Joint, state: Stage) -> Stage:

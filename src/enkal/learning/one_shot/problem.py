@@ -45,6 +45,7 @@ class OneShotProblem:
         residual_sd: The residual is divided by this before it is penalised: a number, an array or a dict of those.
             By default it is measured, so that the equations' units do not matter.
         vectorized: Whether `residual` and `observe` take a whole batch, with a leading axis of members on every array.
+        version: As for `Problem`.
     """
 
     def __init__(
@@ -59,10 +60,11 @@ class OneShotProblem:
         noise_cov: Any = None,
         residual_sd: Any = None,
         vectorized: bool = False,
+        version: str | None = None,
     ) -> None:
         if not callable(residual):
             raise InputError(f"residual must be a function of (parameters, state), not a {type(residual).__name__}")
-        reduced = Problem(None, prior=prior, data=data, noise_sd=noise_sd, noise_cov=noise_cov)
+        reduced = Problem(None, prior=prior, data=data, noise_sd=noise_sd, noise_cov=noise_cov, version=version)
         if reduced.likelihood.unknown_sds:
             raise InputError("one-shot inversion cannot infer an unknown noise_sd. Give it as a number")
         network = state if isinstance(state, NetworkState) else None
@@ -146,7 +148,9 @@ class Joint(Problem):
             entries |= prefixed("offset", {key: stats.norm(np.zeros(shape)) for key, shape in shapes.items()})
         zeros = prefixed("residual", {key: np.zeros(shape) for key, shape in self.equations.shapes.items()})
         data = {key or _LONE_DATA: array for key, array in data.items()} | zeros
-        super().__init__(model, prior=entries, data=data, noise_sd=1.0, vectorized=model.vectorized)
+        super().__init__(
+            model, prior=entries, data=data, noise_sd=1.0, vectorized=model.vectorized, version=reduced.version
+        )
         self.residual_sd = None if residual_sd is None else _flat_sd(residual_sd, self.equations)
 
     def _shapes(self, prior: Prior) -> tuple[dict[str, tuple[int, ...]], Layout]:

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from enkal.archive import PathLike
-from enkal.core.method import Method
+from enkal.core.method import Answer, Method, State
 from enkal.errors import InputError, positive_number
 from enkal.learning.one_shot.method import Penalized
 from enkal.learning.one_shot.penalties import GrowingPenalty, increasing
@@ -85,12 +85,18 @@ def one_shot(
 class OneShotRun(Run):
     """A run of the joint problem, whose result speaks of the user's own prior and data."""
 
-    def result(self) -> OneShotResult:
+    result_type = OneShotResult
+    keeps_runs = False
+
+    def _state_in(self, saved: dict[str, Any]) -> State | None:
+        state = super()._state_in(saved)
+        return state and cast(Penalized, self.method).resumed(self.study, cast(Stage, state))
+
+    def _result_of(self, answer: Answer) -> OneShotResult:
         problem, reduced = cast(Joint, self.problem), copy.copy(self)
         reduced.study = replace(self.study, problem=problem.reduced)
-        result = Run.result(reduced)
-        best = cast(Stage, self.state).answer
-        point = problem.prior.values(problem.padded(best["point"][None]))
+        result = Run._result_of(reduced, answer)
+        point = problem.prior.values(problem.padded(cast(Stage, self.state).answer.point[None]))
         state = problem.model.state(point if problem.vectorized else member(point, 0))
         fitted = result.context.fitted | prefixed("state", member(state, 0) if problem.vectorized else state)
         if problem.model.network:

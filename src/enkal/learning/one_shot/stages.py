@@ -32,7 +32,7 @@ class Stage(State):
     penalty: float = 0.0
     width: float = 1.0
     rounds: int = 0
-    inner: dict[str, Any] | None = None
+    inner: Any = None
     leader: Floats | None = None
     lowest: float = math.inf
     probes: Floats | None = None
@@ -40,13 +40,13 @@ class Stage(State):
     sd: Floats | float = 1.0
     terms: Floats | float = 1.0
     unit: float = 1.0
-    best: dict[str, Any] | None = None
+    best: Candidate | None = None
     idle: int = 0
     first: float = 0.0
-    rival: dict[str, Any] | None = None
+    rival: Candidate | None = None
 
     @property
-    def answer(self) -> dict[str, Any]:
+    def answer(self) -> Candidate:
         """The first descent's stands until the second has ended."""
         found = self.best if self.done else self.rival or self.best
         assert found is not None

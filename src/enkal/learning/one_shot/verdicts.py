@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
@@ -70,14 +69,6 @@ class Candidate:
     network: bool = False
     distances: Distances | None = None
     obstacle: str = ""
-
-    def plain(self) -> dict[str, Any]:
-        return vars(self) | {"distances": self.distances and vars(self.distances)}
-
-    @classmethod
-    def restored(cls, plain: dict[str, Any]) -> "Candidate":
-        fields: dict[str, Any] = plain | {"distances": plain["distances"] and Distances(**plain["distances"])}
-        return cls(**fields)
 
     @property
     def checked(self) -> bool:

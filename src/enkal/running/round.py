@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from enkal.core.run_table import RunTable
 from enkal.errors import InputError, counted, listing
 from enkal.jobs import described, is_failure
 from enkal.linalg.backend import Floats, Indices
@@ -20,11 +21,12 @@ class Returned(NamedTuple):
     forecasts: dict[str, Floats | None]
 
 
-class Ledger:
+class Round:
     """Which runs of the current round are in, with their outputs or errors. Row i has the id `first_id + i`.
 
     The forecasts of the first round are held aside until `settle` has seen them all, so the order in which runs end
     cannot matter. They then join `layout`. A forecast that is missing or malformed is NaN, and fails no run.
+    Until then, `layout` may have the forecasts that earlier runs lead one to expect.
     """
 
     def __init__(self, data: Layout, size: int) -> None:
@@ -33,6 +35,8 @@ class Ledger:
         self.first_id = 0
         self.gaps: dict[str, list[int]] = {}
         """For each forecast, the ids of the runs that worked but did not give it."""
+        self.unreadable: dict[str, list[Any]] = {}
+        """For each forecast that a program's files did not give, the lowest such id, and the cause."""
         self._unkept: set[str] = set()
         self._aside: dict[int, dict[str, Floats | None]] | None = {}
         self._open(size)
@@ -134,6 +138,21 @@ class Ledger:
                 self._aside[row] = {key: each if each is None else each[at : at + 1] for key, each in forecasts.items()}
         self.told[rows] = True
 
+    def enter_table(self, rows: Indices, table: RunTable) -> None:
+        """Enters runs that were made before."""
+        worked = np.array([error is None for error in table.errors])
+        layout, outputs = Layout(table.output_shapes, ""), table.output_rows[worked]
+        forecasts: dict[str, Floats | None] = dict.fromkeys(table.unusable)
+        for key in layout.shapes.keys() - self.data.shapes.keys():
+            forecasts[key] = outputs[:, layout.slices[key]].reshape(len(outputs), *layout.shapes[key])
+        self.enter(Returned(rows[worked], table.outputs_as(self.data.shapes)[worked], forecasts))
+        self.errors |= {row: error for row, error in zip(rows.tolist(), table.errors, strict=True) if error}
+        self.told[rows] = True
+
+    @property
+    def is_settled(self) -> bool:
+        return self._aside is None
+
     def settle(self) -> None:
         """Gives each forecast the shape that most runs gave it."""
         if self._aside is None:
@@ -144,12 +163,19 @@ class Ledger:
                 if array is not None:  # a NaN in place of an array counts only if there is nothing else
                     votes.setdefault(key, Counter())[array.shape[1:]] += not np.isnan(array.flat[:1]).all()
         shapes = {key: votes[key].most_common(1)[0][0] for key in sorted(votes)}
-        layout = Layout(self.data.shapes | shapes, "output")
-        if layout.size > self.data.size:
-            self._values = np.hstack([self.values, np.full((len(self.told), layout.size - self.data.size), np.nan)])
+        layout = Layout(self.data.shapes | shapes, "output") if votes else self.layout
+        if layout.shapes != self.layout.shapes:
+            blank = np.full((len(self.told), layout.size - self.data.size), np.nan)
+            self._values = np.hstack([self.values[:, : self.data.size], blank])
         self.layout, aside, self._aside = layout, self._aside, None
         for row in np.flatnonzero(self.told).tolist() if aside else ():
             self._place(np.array([row]), aside.get(row, {}))
+
+    def settled(self) -> "Round":
+        """A settled copy, which leaves this round open to any forecast."""
+        copy = Round.restored(self.data, self.saved() | {"gaps": {}})
+        copy.settle()
+        return copy
 
     def _place(self, rows: Indices, forecasts: dict[str, Floats | None]) -> None:
         self._unkept |= forecasts.keys() - self.layout.shapes.keys()
@@ -165,13 +191,14 @@ class Ledger:
     def notes(self) -> list[str]:
         """What a result should say about its forecasts."""
         notes = [
-            f"The forecast {key!r} is NaN for {counted(len(ids), 'run')}, which did not give it as numbers of shape "
-            f"{self.layout.shapes[key]}. The fit is not affected."
+            f"The forecast {key!r} is NaN for {counted(len(ids), 'run')}, which did not give it as "
+            f"numbers of shape {self.layout.shapes[key]}. The fit is not affected."
             for key, ids in sorted(self.gaps.items())
         ]
         if unkept := listing(map(repr, sorted(self._unkept)), len(self._unkept)):
             notes.append(f"Not kept as forecasts, since no run of the first round gave them as numbers: {unkept}.")
-        return notes
+        causes = sorted(self.unreadable.items())
+        return notes + [f"The forecast {key!r} could not be read: {cause}." for key, (_, cause) in causes]
 
     def reopen(self, rows: list[int]) -> None:
         """Forgets these runs, so that they are asked for again."""
@@ -191,21 +218,23 @@ class Ledger:
             "aside": None if self._aside is None else list(self._aside.items()),
             "gaps": self.gaps,
             "unkept": sorted(self._unkept),
+            "unreadable": self.unreadable,
         }
 
     @classmethod
-    def restored(cls, data: Layout, saved: dict[str, Any]) -> "Ledger":
-        ledger = cls(data, len(saved["told"]))
-        ledger.layout, ledger.first_id, ledger.told = (
+    def restored(cls, data: Layout, saved: dict[str, Any]) -> "Round":
+        restored = cls(data, len(saved["told"]))
+        restored.layout, restored.first_id, restored.told = (
             Layout(saved["shapes"], "output"),
             saved["first_id"],
             saved["told"],
         )
-        ledger.values[ledger.told] = saved["values"]
-        ledger.errors = {row: (reason, trace) for row, reason, trace in saved["errors"]}
-        ledger._aside = None if saved["aside"] is None else dict(saved["aside"])
-        ledger.gaps, ledger._unkept = saved["gaps"], set(saved["unkept"])
-        return ledger
+        restored.values[restored.told] = saved["values"]
+        restored.errors = {row: (reason, trace) for row, reason, trace in saved["errors"]}
+        restored._aside = None if saved["aside"] is None else dict(saved["aside"])
+        restored.gaps, restored._unkept = saved["gaps"], set(saved["unkept"])
+        restored.unreadable = saved.get("unreadable", {})
+        return restored
 
 
 def _refuse(why: str, ids: Any) -> None:

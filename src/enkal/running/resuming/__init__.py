@@ -1,0 +1,1 @@
+"""Going on from runs that were made before: checking their model, and learning from them."""
