@@ -72,8 +72,7 @@ def test_mistakes_in_an_ensemble(case, old, new, message):
 
 
 def chi_square(file, residuals):
-    observations = file.problem.observations
-    return np.square(observations.whitened(observations.values + np.array([residuals], float))).sum()
+    return np.square(file.problem.likelihood.residuals(file.problem.observations.values[None] + residuals)).sum()
 
 
 def test_obscov_joins_groups_and_drops_what_it_does_not_name(case):

@@ -15,6 +15,7 @@ from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, as_json
 from enkal.cli.study_file.study import StudyFile
+from enkal.cli.wording import in_study_terms
 from enkal.errors import InputError, listing
 from enkal.linalg.backend import Floats
 from enkal.results import display
@@ -125,7 +126,7 @@ def _reasons(result: Result, labels: Mapping[str, str]) -> tuple[str, ...]:
             text = re.sub(rf"(?<!\w){re.escape(key)}\[[\d, ]+\]", lambda found: labels.get(found[0], found[0]), text)
         return text
 
-    return tuple(renamed(reason).replace("result.failures", "failures.csv") for reason in result.verdict.reasons)
+    return tuple(in_study_terms(renamed(reason)) for reason in result.verdict.reasons)
 
 
 def _without(result: Result, forecasts: set[str]) -> Result:

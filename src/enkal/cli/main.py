@@ -13,6 +13,7 @@ from typing import Any
 from enkal import __version__
 from enkal.cli.places import Places
 from enkal.cli.report import Exit, Report, as_json
+from enkal.cli.wording import in_study_terms
 from enkal.errors import FailedRunsError, InputError
 
 _INTERRUPTED = 130
@@ -92,7 +93,7 @@ def _attempt(name: str, options: dict[str, Any]) -> Report:
     try:
         return _command(name, options)(**options)
     except (InputError, ModuleNotFoundError) as error:
-        message, status = str(error), Exit.BAD_INPUT
+        message, status = in_study_terms(str(error)), Exit.BAD_INPUT
     except FailedRunsError as error:
         message, status = str(error), Exit.FAILURE
     except CancelledError:

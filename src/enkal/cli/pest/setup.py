@@ -1,6 +1,5 @@
 """The problem that a control file poses, with whatever a study file changes in it."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -17,7 +16,6 @@ from enkal.cli.study_file.sections import Section
 from enkal.errors import counted, listing
 from enkal.formats.pest.control import Control
 from enkal.optimizers.regularization.rules import Morozov
-from enkal.samplers.kalman.esmda import ESMDA
 
 _REALISATIONS = 100
 """How many are drawn, or run for the ensemble files, unless the control file says. PEST++ takes 50."""
@@ -33,6 +31,8 @@ class PestSetup:
         root.allow("pest", "parameters", "data", "model", "method", "workers")
         self.root, self.control = root, control_of(root)
         self.notes: list[str] = []
+        self.localization: dict[str, Any] = {}
+        """The setting that a localiser gives the method."""
         self.options = run_options(root.section("method"))
         self.best_fit = self.options["regularization"] is not None
         localizer = None if self.best_fit else self._localizer()
@@ -115,7 +115,7 @@ class PestSetup:
     def _localize(self, localizer: Localizer) -> None:
         parameters = np.concatenate([at.ravel() for at in self.prior.places.values()])
         weights = localizer.weights(parameters, np.concatenate(list(self.data.places.values())))
-        self.options["method"] = dataclasses.replace(self.options["method"] or ESMDA(), localization=weights)
+        self.localization = {"localization": weights}
         if len(absent := parameters[~localizer.names_parameter[parameters]]):
             names = listing((self.control.parameters.names[at] for at in absent), len(absent))
             self.notes.append(f"{localizer.path.name} does not name {names}. As in PEST++, the data do not move them.")

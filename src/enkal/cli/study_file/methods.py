@@ -4,9 +4,13 @@ import dataclasses
 from typing import Any
 
 import enkal
-from enkal.cli.study_file.priors import stored_array
+from enkal.cli.study_file.arrays import stored_array
 from enkal.cli.study_file.sections import Section
-from enkal.core.method import Method
+from enkal.core.method import Goal, Method
+from enkal.optimizers.eki.method import EKI
+from enkal.problem.problem import Problem
+from enkal.running.defaults import default_method, study_for
+from enkal.samplers.kalman.esmda import ESMDA
 
 _GOALS = {"sample": "posterior", "optimize": "best fit", "optimise": "best fit"}
 _OF_THE_RUN = ("goal", "members", "max_runs", "seed", "regularization")
@@ -24,11 +28,31 @@ def run_options(section: Section) -> dict[str, Any]:
             section.refuse(f"{type(method).__name__} finds a {method.goal}. Change the method or the goal", "goal")
         goal = method.goal
     else:
-        section.allow("name", *_OF_THE_RUN)
+        section.allow("name", "localization", *_OF_THE_RUN)
     if goal != "best fit" and "regularization" in section.content:
         section.refuse('is for a best fit. Add goal = "optimize"', "regularization")
     weight = section.get("regularization", "a number", "a table", default=1.0) if goal == "best fit" else None
     return options | {"method": method, "regularization": _value(section, "regularization", weight)}
+
+
+def stated_localization(section: Section) -> dict[str, Any]:
+    """That of a table which names no method, as a setting; or nothing."""
+    if "name" in section.content or "localization" not in section.content:
+        return {}
+    return {"localization": _value(section, "localization", section.content["localization"])}
+
+
+def localized(problem: Problem, options: dict[str, Any], localization: Any) -> Method[Any] | None:
+    """The method of these options with this localisation. A default that has none gives way to one that has."""
+    goal: Goal = "posterior" if options["regularization"] is None else "best fit"
+    method: Any = options["method"] or default_method(
+        goal, study_for(problem, default_method(goal), options["members"], None)
+    )
+    if hasattr(method, "localization"):
+        return dataclasses.replace(method, localization=localization)
+    if localization is None:
+        return options["method"]
+    return ESMDA(localization=localization) if goal == "posterior" else EKI(localization=localization)
 
 
 def _exported() -> dict[str, Any]:
@@ -51,6 +75,10 @@ def _built(section: Section, kinds: dict[str, Any], *other_keys: str) -> Any:
 def _value(section: Section, key: str, value: Any) -> Any:
     if key in ("coords", "data_coords") and isinstance(value, str):
         return stored_array(section, key, "position")
+    if key == "localization" and (value is False or isinstance(value, str)):
+        if value in (False, "off"):
+            return None
+        return value if value in ("auto", "adaptive") else stored_array(section, key, "parameter")
     if isinstance(value, list):
         return tuple(_value(section, key, item) for item in value)
     if isinstance(value, dict) and ("name" in value or key == "regularization"):

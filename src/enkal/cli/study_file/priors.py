@@ -1,5 +1,6 @@
 """Priors in plain words."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable
@@ -9,8 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import stats
 
+from enkal.cli.study_file.arrays import columns_of, stored_array
+from enkal.cli.study_file.fields import field
 from enkal.cli.study_file.sections import REQUIRED, Section, gathered
+from enkal.linalg.noise import checked_correlation
 from enkal.problem.fingerprint import fingerprint
+from enkal.problem.priors.copula import Block, Copula
 from enkal.problem.priors.distributions import distribution_entry
 from enkal.problem.priors.draws import Draws
 
@@ -41,6 +46,7 @@ FAMILIES: dict[str, Callable[..., Any]] = {
 }
 _ANY_SETTING = {key for family in FAMILIES.values() for key in inspect.signature(family).parameters}
 _POSITIVE = {"sd", "median", "log_sd", "scale", "shape", "a", "b", "df"}
+_SPREADS = {"normal": "sd", "lognormal": "log_sd"}
 _ALSO_POSITIVE = {"loguniform": "lower", "exponential": "mean"}
 
 
@@ -74,11 +80,15 @@ def parameter(section: Section, name: str, size: int | None = None) -> tuple[Any
     entry = section.section(name)
     if not name.strip():
         entry.refuse("a parameter needs a name")
-    if entry.choice("prior", [*FAMILIES, "draws"]) == "draws":
+    kind = entry.choice("prior", [*FAMILIES, "draws", "field"])
+    if kind == "draws":
         return _draws(entry), None
+    if kind == "field":
+        return field(entry, distribution), None
     if size:
         entry = section.under(name, {"size": size} | entry.content)
-    prior, bounds = distribution(entry, "size", "bounds"), entry.get("bounds", "a list of numbers", default=None)
+    prior = _correlated(entry) if "covariance" in entry.content else distribution(entry, "size", "bounds")
+    bounds = entry.get("bounds", "a list of numbers", default=None)
     if bounds is not None and (len(bounds) != 2 or not bounds[0] < bounds[1]):
         entry.refuse("must be [lower, upper], the lower one first; inf and -inf mean no limit", "bounds")
     return prior, bounds
@@ -89,7 +99,7 @@ def distribution(section: Section, *other_keys: str) -> Any:
     settings = inspect.signature(FAMILIES[family]).parameters
     # A near miss such as mean for median is another quantity, so no mere renaming is suggested.
     for key in sorted((section.content.keys() - settings.keys()) & _ANY_SETTING)[:1]:
-        meaning = ". log_sd is the sd of the natural logarithm" * (family == "lognormal")
+        meaning = ". log_sd is the sd of the natural logarithm" if family == "lognormal" else ""
         section.refuse(f"a {family} prior is stated by {', '.join(settings)}, and not by its {key}{meaning}", key)
     section.allow("prior", *settings, *other_keys)
     given = {}
@@ -117,15 +127,27 @@ def distribution(section: Section, *other_keys: str) -> Any:
 
 def _draws(section: Section) -> Draws:
     array = stored_array(section.allow("prior", "file", "coords", "lower", "upper"), "file", "realisation")
-    coords = stored_array(section, "coords", "value") if "coords" in section.content else None
+    coords = columns_of(section, "coords", ["x"], ["y", "z"]) if "coords" in section.content else None
     bounds = [section.get(key, "a number", default=None) for key in ("lower", "upper")]
     with section.blamed():
         return Draws(array, coords, None if bounds == [None, None] else bounds)
 
 
-def stored_array(section: Section, key: str, row: str) -> Any:
-    path = section.existing(key, section.get(key, "text"))
-    try:
-        return np.lib.format.open_memmap(path, "r")
-    except (ValueError, OSError) as error:
-        section.refuse(f"must be a .npy file of numbers, with a row for each {row} ({error})", key)
+def _correlated(section: Section) -> Copula:
+    """A covariance file takes the place of the sd. For a lognormal prior it is that of the natural logarithms."""
+    spread = _SPREADS.get(section.choice("prior", FAMILIES)) or section.refuse(
+        "is for a normal or lognormal prior", "covariance"
+    )
+    if spread in section.content:
+        section.refuse("cannot go with covariance, whose diagonal gives it", spread)
+    matrix, name = np.array(stored_array(section, "covariance", "value"), float), section.content["covariance"]
+    if matrix.ndim != 2 or len(matrix) != len(matrix.T) or not (np.diagonal(matrix) > 0).all():
+        section.refuse(f"must be square, with variances above zero; {name} has the shape {matrix.shape}", "covariance")
+    sd = np.sqrt(np.diagonal(matrix))
+    independent = copy.copy(section)
+    independent.content = section.content | {spread: sd.tolist()}
+    with section.blamed("covariance"):
+        marginals = distribution_entry("this prior", distribution(independent, "covariance", "size", "bounds"))
+        made = Copula(name, marginals, [Block(np.arange(len(sd)), checked_correlation(name, matrix, sd))])
+        made.values(np.zeros(len(sd)))  # which refuses a matrix that is not positive
+    return made

@@ -17,7 +17,7 @@ from enkal.cli.places import Places, shown
 from enkal.cli.study_file import priors
 from enkal.cli.study_file.clusters import Workers
 from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
-from enkal.cli.study_file.methods import run_options
+from enkal.cli.study_file.methods import localized, run_options, stated_localization
 from enkal.cli.study_file.models import ModelSettings
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.errors import InputError, whole_number
@@ -64,6 +64,8 @@ class StudyFile:
             with root.blamed("model"):
                 model.forward.check(self.point(0), model.stochastic, {})
         with root.blamed("method"):
+            if stated := stated_localization(root.section("method")) or (self.pest and self.pest.localization):
+                self.options["method"] = localized(self.problem, self.options, **stated)
             self.unstarted = Run(self.problem, **self.options)
 
     def _from_tables(self, root: Section) -> dict[str, Any]:

@@ -40,21 +40,19 @@ def field_panels(
         errors = None if errors is None else errors / values[0] / np.log(10)
         prior = np.log10(prior) if prior is not None and prior.min() > 0 else None
         values, title = np.log10(values), f"log10 {title}"
-    if isinstance(where, np.ndarray) and where.shape[1] > 2 and values.ndim > 2:
-        where = None  # a slice through the array shows more than a cloud of points does
     axes = where if isinstance(where, list) else list(where.T) if where is not None else None
     if (len(axes) if axes else values.ndim - 1) == 1:
         return [partial(_profile, title, axes[0] if axes else None, values, errors, prior, limits)]
-    if isinstance(where, np.ndarray):
-        at: Any = canvas.thinned(len(where), _MOST_POINTS)
-        values, errors = values.reshape(len(values), -1), None if errors is None else errors.ravel()
-        draw, at = partial(_points, where[at]), (at,)
+    if isinstance(where, np.ndarray) and values.ndim == 2:
+        at: Any = (canvas.thinned(len(where), _MOST_POINTS),)
+        draw = partial(_points, where[at])
     else:
-        middle = [side // 2 for side in values.shape[3:]]
-        at = (*map(canvas.thinned, values.shape[1:3]), *middle)
-        title += f"[:, :, {', '.join(map(str, middle))}]" * bool(middle)
-        x, y = (axis[part] for axis, part in zip(axes or map(np.arange, values.shape[1:]), at[:2], strict=False))
-        draw = partial(_map, x, y, axes is not None)
+        at = _plane(values.shape[1:], where)
+        if values.ndim > 3:
+            title += f"[{', '.join(str(part) if isinstance(part, int) else ':' for part in at)}]"
+        x, y = _positions(values.shape[1:], where, at)
+        is_mesh = any(not np.ptp(x, axis=axis).any() and not np.ptp(y, axis=1 - axis).any() for axis in (0, 1))
+        draw = partial(_map, x, y, where is not None) if is_mesh else partial(_points, np.c_[x.ravel(), y.ravel()])
     values = values[:, *at]
     if len(values) > 1:
         layers = {"mean": values.mean(axis=0, dtype=float), "sd": values.std(axis=0, ddof=1, dtype=float)}
@@ -86,14 +84,36 @@ def _profile(
     canvas.legend(ax)
 
 
+def _plane(shape: tuple[int, ...], where: Any) -> tuple[Any, ...]:
+    """The middle slice that is a map: level if the heights are known, and otherwise along the longest axes."""
+    if isinstance(where, list):
+        kept = [0, 1]
+    elif where is None or where.shape[1] < 3:
+        kept = np.argsort(shape, kind="stable")[-2:].tolist()
+    else:
+        rises = [np.ptp(where[:, 2].reshape(shape), axis=axis).max() for axis in range(len(shape))]
+        kept = np.argsort(rises, kind="stable")[:2].tolist()
+    return tuple(canvas.thinned(side) if axis in kept else side // 2 for axis, side in enumerate(shape))
+
+
+def _positions(shape: tuple[int, ...], where: Any, at: tuple[Any, ...]) -> tuple[Floats, Floats]:
+    """The x and the y of each value of that slice. An array without positions is drawn as it is printed."""
+    if isinstance(where, np.ndarray):
+        return where[:, 0].reshape(shape)[at], where[:, 1].reshape(shape)[at]
+    along = where or [np.arange(side) for side in shape]
+    first, second = np.meshgrid(*(axis[part] for axis, part in zip(along, at, strict=False) if isinstance(part, slice)))
+    return (first.T, second.T) if where else (second.T, first.T)
+
+
 def _map(x: Floats, y: Floats, placed: bool, title: str, values: Floats, style: dict[str, Any], ax: Axes) -> None:
-    canvas.image(ax, x, y, values, **style)
-    _framed(ax, title, ("x", "y") if placed else ("first index", "second index"))
+    canvas.colour_bar(ax, ax.pcolormesh(x.T, y.T, values.T, shading="nearest", rasterized=True, **style))
+    ax.yaxis.set_inverted(not placed)
+    _framed(ax, title, ("x", "y") if placed else ("column", "row"))
 
 
 def _points(where: Floats, title: str, values: Floats, style: dict[str, Any], ax: Axes) -> None:
     size = float(np.clip(25_000 / len(where), 1, 80))
-    canvas.colour_bar(ax, ax.scatter(*where.T[:2], size, values, linewidths=0, rasterized=True, **style))
+    canvas.colour_bar(ax, ax.scatter(*where.T[:2], size, values.ravel(), linewidths=0, rasterized=True, **style))
     _framed(ax, title, ("x", "y"))
 
 
