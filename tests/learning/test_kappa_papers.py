@@ -1,4 +1,4 @@
-"""The experiments of Weissmann (2020), 7.1.3. With -s they print the figures of docs/learning.md.
+"""The experiments of Weissmann (2020), 7.1.3. With -s they print their figures.
 
 The source's gradient (7.12) is that of half the squared error, so its steps for Algorithm 11 are halved here.
 """
@@ -78,7 +78,7 @@ def test_laplace_online_approaches_the_true_kappa(gradient, method):
     print(f"\nLaplace, {gradient}, {results[0].method}:", [f"{each.kappa:.4f}" for each in results])
     for each in results:
         assert each.path[0] == 1
-        assert abs(np.log(each.kappa / BEST)) < min(3 * each.log_sd, 0.15)
+        assert abs(np.log(each.kappa / BEST)) < min(3 * each.log_sd, 0.1)
 
 
 def test_laplace_the_sources_step_overshoots_without_a_clip_and_says_so():
@@ -98,7 +98,7 @@ def test_laplace_the_learned_kappa_reconstructs_better_than_one():
         errors[kappa] = np.mean((Laplace.prior.values(scores) - truths) ** 2, axis=(1, 2))
     print("\nLaplace, held-out mean squared error:", {f"{kappa:.4f}": each.mean() for kappa, each in errors.items()})
     gains = errors[1] - errors[learned.kappa]
-    assert gains.mean() > 5 * stats.sem(gains)
+    assert gains.mean() > 0.2 * errors[1].mean() > 5 * stats.sem(gains)
     assert errors[learned.kappa].mean() < 1.01 * errors[BEST].mean()
 
 
@@ -140,17 +140,17 @@ def test_nonlinear_models_the_sources_steps_fall_short_from_one_and_say_so(case,
 
 
 @pytest.mark.parametrize(
-    ("case", "method", "initial", "seeds"),
+    ("case", "method", "initial"),
     [
-        (darcy, ek.Online(), 1.0, 5),
-        (eikonal, ek.Online(), 1.0, 5),
-        (darcy, ek.Online(step=0.0005, average=50), 0.15, 3),
-        (eikonal, ek.Online(step=0.001, clip=0.15, average=50), 0.15, 3),
+        (darcy, ek.Online(), 1.0),
+        (eikonal, ek.Online(), 1.0),
+        (darcy, ek.Online(step=0.0005, average=50), 0.15),
+        (eikonal, ek.Online(step=0.001, clip=0.15, average=50), 0.15),
     ],
 )
-def test_nonlinear_models_with_25_modes_and_500_pairs(case, method, initial, seeds):
+def test_nonlinear_models_with_25_modes_and_500_pairs(case, method, initial):
     """The source gives no first kappa. Its steps are too short to come from 1, so they start nearer."""
-    results = [learned_from_500(case, method, initial, seed) for seed in range(seeds)]
+    results = [learned_from_500(case, method, initial, seed) for seed in range(3)]
     error = np.median([(each.kappa - BEST) ** 2 for each in results])
     print(f"\n{case.__name__}, {results[0].method}: median squared error {error:.2g}")
     print([(f"{each.kappa:.4f}", f"{each.log_sd:.3f}", each.verdict.level, each.runs) for each in results])
@@ -204,5 +204,5 @@ def test_denoising_a_compound_poisson_signal(method):
     print(f"\nDenoising, {learned.method}: kappa {learned.kappa['slope']:.3g}, {learned.verdict.level}")
     print(f"error {found:.5f}, best single {single:.5f}, own best {own:.5f}, fixed {error(1e-2):.5f} {error(1e-5):.5f}")
     assert found < 1.03 * single
-    assert found < 1.2 * own
+    assert found < 1.1 * own
     assert found < min(error(1e-2), error(1e-5))

@@ -45,6 +45,6 @@ def test_hierarchical_eki_recovers_from_a_wrong_length_and_beats_a_fixed_one(see
     fixed, _ = recovered(WRONG_LENGTH, 2.0, seed)
     learned, estimate = recovered(stats.lognorm(1.0, scale=WRONG_LENGTH), stats.uniform(1, 2), seed)
     print(f"wrong area: {fixed:.2f} fixed, {learned:.2f} hierarchical; length {estimate['kappa_length']:.3f}")
-    assert learned < 0.35
-    assert learned < 0.7 * fixed
-    assert estimate["kappa_length"] > 2 * WRONG_LENGTH
+    assert learned < 0.25
+    assert fixed > 0.75
+    assert estimate["kappa_length"] > 4 * WRONG_LENGTH

@@ -55,7 +55,7 @@ def has_stalled(gaps):
 
 
 @pytest.mark.parametrize("sensors", [63, 15])
-def test_the_linear_problem(sensors):
+def test_a_box_on_the_linear_problem(sensors):
     (model, truth), modes = BOUNDS.experiment(sensors), sine_basis([64], np.pi, 5, beta=10)[:, 1:-1]
     data = model(truth)
     best = BOUNDS.exact_fit(model.matrix / 0.01, data / 0.01)
@@ -70,13 +70,14 @@ def test_the_linear_problem(sensors):
     print(f"transformed {at_the_end:.3g} at 1e6")
     print(f"and {transformed[-1] - best.cost:.2g} at {times[-1]:.1g}; largest error {np.abs(found - best.x).max():.2g}")
     assert has_stalled(projected - best.cost)
-    assert at_the_end < 0.01 * (projected[-1] - best.cost)
-    assert transformed[-1] == pytest.approx(best.cost, rel=1e-6)
+    assert projected[-1] - best.cost > 5
+    assert at_the_end < 0.02
+    assert transformed[-1] == pytest.approx(best.cost, rel=1e-9)
     if sensors == 63:
-        np.testing.assert_allclose(found, best.x, atol=1e-3)
+        np.testing.assert_allclose(found, best.x, atol=1e-4)
 
 
-def test_darcy_flow():
+def test_a_box_on_darcy_flow():
     """The unknowns are the 64 values of an 8 x 8 grid, interpolated onto the solver's mesh of width pi / 16."""
     model, spread = Darcy2D(16, 4), np.maximum(1 - np.abs(np.linspace(0, 9, 17)[:, None] - np.arange(1, 9)), 0)
     modes = sine_basis([9, 9], np.pi, 64, tau=1, alpha=2)[:, 1:-1, 1:-1].reshape(64, 64)
@@ -92,4 +93,4 @@ def test_darcy_flow():
     projected, transformed = (costs(forward, data, modes, limit, 28, part)[1] - best.cost for part in ((), INFLATION))
     print(f"least cost {best.cost:.4g}; above it: projected {projected[-1]:.3g}, transformed {transformed[-1]:.2g}")
     assert has_stalled(projected)
-    assert transformed[-1] < 0.01 * projected[-1]
+    assert transformed[-1] < 0.01 < 1 < projected[-1]

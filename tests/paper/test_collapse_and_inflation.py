@@ -71,10 +71,9 @@ def test_the_spread_obeys_its_bounds(members):
     rate = 2 / power * constant * data ** (-2 / power) * members ** (1 - 2 / power)
     higher = (members / (rate * times + (data ** ((power - 1) / 2) * moments[0]) ** (-2 / power))) ** (power / 2)
     print(f"greatest shares of the bounds: {(squares / bound)[1:].max():.2f}, {(moments / higher).max():.2g}")
-    print(f"share of (3.26) at the end: {squares[-1] / bound[-1]:.2f}")
     assert (squares <= bound * (1 + 1e-12)).all()
     assert (moments <= higher).all()
-    assert squares[-1] > bound[-1] / 10  # a bound ten times as tight would be broken
+    assert (squares / bound)[1:].max() > 0.8  # the bound is tight
 
 
 @pytest.mark.parametrize("members", [5, 15])
@@ -102,7 +101,7 @@ def test_tikhonov_eki_collapses_in_the_parameters_too():
     rates = [slope(times[20:], mean_square(each, spread=True)[20:]) for each in (errors, plain)]
     print(f"rates of the parameters' spread from t = {times[20]:.0g} to {times[-1]:.0g}: {np.round(rates, 2)}")
     assert rates[0] == pytest.approx(-1, abs=0.05)
-    assert rates[1] > -0.9
+    assert rates[1] > -0.6
 
 
 @pytest.mark.parametrize(("members", "cells", "sensors"), [(15, 256, 15), (3, 16, 3)])
@@ -117,9 +116,11 @@ def test_inflation_drives_the_residual_to_zero_where_plain_eki_stalls(members, c
     print(f"plain, 3/4 and 1/2: residuals {plain[-1]:.2g}, {three_quarters[-1]:.2g}, {half[-1]:.2g}")
     print(f"errors {wrong.round(3)}, spreads {spreads[:, -1]}; a typical plain path kept {kept:.2f} of its residual")
     print(f"greatest ratio of an inflated spread to the plain one: {(spreads[1:, 2:] / spreads[0, 2:]).max():.2f}")
+    assert plain[-1] < plain[0]
+    assert kept < 1.01
     assert kept > 500**-0.25  # far slower than the spread, which falls as 1 / t
-    assert half[-1] < 1e-4 * plain[-1]
-    assert half[-1] < three_quarters[-1] < plain[-1]
-    assert max(wrong[1:]) < wrong[0]
+    assert half[-1] < 1e-8 * plain[-1]
+    assert half[-1] < three_quarters[-1] < 0.1 * plain[-1]
+    assert max(wrong[1:]) < 0.6 * wrong[0]
     assert (spreads[:, -1] < 1e-9 * spreads[:, 0]).all()
-    assert (spreads[1:, 2:20] < spreads[0, 2:20]).all()  # the thesis finds that inflation keeps the spread higher
+    assert (spreads[1:, 2:] < spreads[0, 2:]).all()  # the thesis finds that inflation keeps the spread higher

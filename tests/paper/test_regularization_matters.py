@@ -34,7 +34,7 @@ def test_morozovs_fit_tends_to_the_solution_of_least_norm_as_the_noise_vanishes(
     print(f"distances {distance}, kappas {kappa}, variances over them {levels**2 / kappa}")
     for falling in (distance, kappa, levels**2 / kappa):
         assert (np.diff(falling) < 0).all()
-    assert distance[-1] < distance[0] / 30
+    assert distance[-1] < distance[0] / 100
 
 
 def test_on_the_elliptic_problem():

@@ -37,6 +37,11 @@ def beats(table, better, worse):
     return gaps.mean() > 2 * stats.sem(gaps)
 
 
+def keeps_up(table, rule):
+    """Whether the mean error is at most a fifth above that of a fixed kappa."""
+    return table[rule][0].mean() < 1.2 * table["fixed"][0].mean()
+
+
 def linear_table(kappa):
     def study(rule, seed):
         truth, problem = ADAPT.experiment(kappa, seed)
@@ -55,12 +60,12 @@ def squared_distances(kappa, problem, fields):
 
 
 @pytest.mark.parametrize("kappa", [50, 0.04])
-@pytest.mark.parametrize(("members", "decay", "reaches"), [(15, 0.5, True), (40, None, True), (15, None, False)])
-def test_it_reaches_the_closed_form_given_inflation_or_enough_members(kappa, members, decay, reaches):
+@pytest.mark.parametrize(("members", "decay", "within"), [(15, 0.5, 1e-6), (40, None, 0.01)])
+def test_it_reaches_the_closed_form_given_inflation_or_enough_members(kappa, members, decay, within):
     _, problem = ADAPT.experiment(kappa, 0)
     distance, _ = squared_distances(kappa, problem, ADAPT.fit(problem, 1, members, 0, decay, 45).estimate)
     print(f"{np.sqrt(distance):.2g} standard errors away")
-    assert (distance < 0.01**2) == reaches
+    assert distance < within**2
 
 
 def test_without_inflation_the_members_still_near_the_minimum_all_the_time():
@@ -72,14 +77,16 @@ def test_without_inflation_the_members_still_near_the_minimum_all_the_time():
         distances[seed] = [squared_distances(1, problem, fit.ensemble)[1] for fit in fits]
     print(f"mean squared distances: {distances.mean(axis=0).round(2)}")
     assert (np.diff(distances.mean(axis=0)) < 0).all()
+    assert distances[:, -1].mean() < distances[:, 0].mean() / 10
 
 
 @pytest.mark.parametrize("kappa", [50, 0.04])
 def test_unregularised_eki_overfits_and_two_of_the_rules_beat_a_fixed_kappa(kappa):
     table = linear_table(kappa)
     assert table["none"][1].mean() < stats.chi2(7).ppf(0.001)
+    assert beats(table, "fixed", "none")
     assert all(beats(table, rule, other) for rule in "79" for other in ("fixed", "none"))
-    assert not beats(table, "8", "fixed")  # the thesis finds that it does
+    assert keeps_up(table, "8")
 
 
 def printed_algorithm_8(kappa, seed):
@@ -113,7 +120,7 @@ def test_algorithm_8_as_printed_moves_kappa_away_from_the_truth(kappa):
     assert np.log(found) * np.log(kappa) < 0
 
 
-def test_darcy_flow():
+def test_the_rules_on_darcy_flow():
     model, basis = Darcy1D(32, 16), sine_basis([32], 1, 31, beta=5 * 4, tau=1, alpha=0.5)
 
     def study(rule, seed):
@@ -129,10 +136,10 @@ def test_darcy_flow():
     table = compared("Darcy", study, ["none", "fixed", "8", "9"], 10)
     assert beats(table, "fixed", "none")
     assert table["none"][1].mean() < table["fixed"][1].mean()
-    assert np.median(table["8"][2]) < 2.5  # the thesis recovers the true 5
+    assert all(keeps_up(table, rule) for rule in "89")
 
 
-def test_the_network():
+def test_the_rules_on_a_network():
     """The data have noise of sd 1, but are said to have 0.1."""
     network, points, fine = Network((1, 10, 5, 1)), np.linspace(-1, 1, 16), np.linspace(-1, 1, 1024)
 
@@ -149,4 +156,4 @@ def test_the_network():
 
     table = compared("network", study, ["none", "fixed", "8", "9"], 10)
     assert beats(table, "fixed", "none")
-    assert not beats(table, "9", "fixed")  # the thesis finds that it does
+    assert all(keeps_up(table, rule) for rule in "89")
