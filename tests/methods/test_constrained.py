@@ -140,8 +140,8 @@ def test_bad_limits_are_refused_with_the_reason(changes, cause):
 
 
 def test_methods_that_cannot_keep_to_bounds_refuse_them():
-    with pytest.raises(ek.InputError, match="bounded prior"):
-        ek.sample(decay_problem(bounds=(0, 3)), ek.ESMDA())
+    with pytest.raises(ek.InputError, match="no constraints"):
+        ek.sample(decay_problem(constraints=ek.LinearConstraint({"size": 1, "rate": 1}, upper=3)), ek.ESMDA())
     with pytest.raises(ek.InputError, match="default method"):
         ek.optimize(decay_problem(bounds=(0, 3)), ek.UKI())
 

@@ -1,22 +1,26 @@
-"""Where a best fit may lie, in normal scores: the set (4.1) of Weissmann (2020)."""
+"""Where a best fit or a draw may lie, in normal scores: the set (4.1) of Weissmann (2020)."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from enkal.errors import InputError
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Floats, Indices, blocks
 from enkal.linalg.least_distance import shortest, shortest_with
+from enkal.problem.fields.field import Field
 from enkal.problem.layout import entry_name
-from enkal.problem.priors.distributions import Correlated, Marginals
-from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.distributions import Marginals
 from enkal.problem.priors.prior import Prior
 from enkal.problem.priors.quantiles import CLOSED_FORMS
 
 _ROUND_OFF = 1e-14
 _LONGEST_MOVE = 2.0  # in scores; a quantile function can be far from linear beyond it
+_TRIAL_DRAWS, _LEAST_MASS = 200_000, 1e-4  # of the prior. Those that are inside then number at least 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +72,12 @@ class Region:
         summed = np.isfinite(lower) | np.isfinite(upper)
         for key, entry in prior.entries.items():
             at = layout.slices[key]
-            if summed[at].any() and not isinstance(entry, Marginals | Correlated | Draws):
-                raise InputError(
-                    f"bounds cannot limit the random field {entry_name('prior', key)}. Transform it instead"
-                )
+            name = entry_name("prior", key)
+            if summed[at].any() and isinstance(entry, Field):
+                raise InputError(f"bounds cannot limit the random field {name}. Transform it instead")
             if isinstance(entry, Marginals):
+                if not entry.continuous and (summed[at].any() or constraints[0][:, at].any()):
+                    raise InputError(f"{name} is an angle or discrete, so only its prior can limit it")
                 scores = prior.scored.slices[key]
                 self.lower[scores], self.upper[scores] = entry.scores_around(lower[at], upper[at])
                 summed[at] = False
@@ -81,7 +86,8 @@ class Region:
         picked = sparse.eye_array(layout.size, format="csr")[np.flatnonzero(summed)]
         self._sums = sparse.vstack([picked, sparse.csr_array(constraints[0])], format="csr")
         self._least, self._most = np.r_[lower[summed], constraints[1]], np.r_[upper[summed], constraints[2]]
-        self._keys = [key for key, at in layout.slices.items() if self._sums[:, at].nnz]
+        self._coefficients = {key: self._sums[:, at].T for key, at in layout.slices.items() if self._sums[:, at].nnz}
+        self._keys = list(self._coefficients)
         self._equal = self._least == self._most
         identity = sparse.eye_array(prior.dimension, format="csr")
         self._box_rows = sparse.vstack([-identity, identity], format="csr")[np.isfinite(np.r_[self.lower, self.upper])]
@@ -141,6 +147,58 @@ class Region:
         faces = self.faces(centre)
         moves = faces.along(draws - mean)
         return self.projected(centre + moves / (1 + 1 / np.maximum(faces.room(moves), 1e-300))[:, None])
+
+    def require_volume(self) -> None:
+        """Refuses a region in which a sampler could not start."""
+        if self._equal.any():
+            raise InputError(
+                "an equality constraint leaves a posterior no volume. Work out one parameter from the others in the "
+                "model, or use stats.dirichlet for fractions that sum to 1"
+            )
+        if self.mass < _LEAST_MASS:
+            raise InputError(
+                f"under {_LEAST_MASS:.2%} of the prior meets the constraints, which is too little to draw from. Move "
+                "the prior towards them, or use ek.Ordered for values in order and stats.dirichlet for fractions"
+            )
+
+    def excess(self, points: Floats) -> Floats:
+        """How far each point's worst sum lies past its limit, in units of its range under the prior, or 0."""
+        return self._excess(points[:, self._limited])
+
+    @cached_property
+    def mass(self) -> float:
+        """The share of the prior that keeps to the limits on sums."""
+        return sum(map(len, self._accepted(_TRIAL_DRAWS, np.random.default_rng(0)))) / _TRIAL_DRAWS
+
+    def conditioned(self, draws: Floats, rng: np.random.Generator) -> Floats:
+        """Draws of the prior, with those that break a limit on a sum drawn again until they keep to all."""
+        draws, outside = draws.copy(), np.flatnonzero(self.excess(draws))
+        while len(outside):
+            found = np.vstack([*self._accepted(int(2 * len(outside) / self.mass), rng)])[: len(outside)]
+            draws[np.ix_(outside[: len(found)], self._limited)] = found
+            outside = outside[len(found) :]
+        return draws
+
+    @cached_property
+    def _limited(self) -> Indices:
+        """The scores that the limited sums depend on."""
+        return np.r_[*(self._prior.scored.slices[key] for key in self._keys)]
+
+    def _accepted(self, count: int, rng: np.random.Generator) -> Iterator[Floats]:
+        """Those of `count` draws of the limited scores that keep to the limits, in blocks."""
+        for rows in blocks(count, sum(math.prod(self._prior.entries[key].shape) for key in self._keys)):
+            scores = rng.standard_normal((len(range(count)[rows]), len(self._limited)))
+            yield scores[self._excess(scores) == 0]
+
+    def _excess(self, scores: Floats) -> Floats:
+        sums, first = np.zeros((len(scores), len(self._least))), 0
+        for key, coefficients in self._coefficients.items():
+            entry = self._prior.entries[key]
+            values = entry.values(scores[:, first : first + entry.size])
+            sums += values.reshape(len(scores), math.prod(entry.shape)) @ coefficients
+            first += entry.size
+        ranges = abs(self._sums) @ self._prior.scales
+        return (np.maximum(self._least - sums, sums - self._most) / ranges).max(axis=1, initial=0)
 
     def _sums_at(self, point: Floats) -> tuple[Floats, Floats]:
         """The limited sums, and the round-off in each."""

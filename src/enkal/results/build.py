@@ -7,7 +7,9 @@ import numpy as np
 
 from enkal.core.failures import Failure
 from enkal.core.method import Answer, Method, Study
+from enkal.linalg.backend import Floats
 from enkal.problem.layout import Layout, Values, as_given, by_name, member
+from enkal.problem.priors.angle import Angle
 from enkal.problem.priors.prior import Prior
 from enkal.results.checks import with_failures
 from enkal.results.context import context_of
@@ -44,7 +46,7 @@ def build_result(
         values = values | settings | levels
         ensemble = values if answer.best is None else ensemble
     if answer.best is None:
-        estimate = as_given({key: array.mean(axis=0, dtype=np.float64) for key, array in by_name("", values).items()})
+        estimate = as_given({key: _mean(prior.entries.get(key), array) for key, array in by_name("", values).items()})
     else:
         estimate, settings, levels = member(values, 0), member(settings, 0), member(levels, 0)
     # Emulated outputs were made for this answer. The model's own may be those in the method's state.
@@ -71,6 +73,10 @@ def build_result(
         seed=seed,
         context=context_of(study.problem, answer, outputs, goodness.residuals, seed),
     )
+
+
+def _mean(entry: object, draws: Floats) -> Floats:
+    return entry.mean(draws) if isinstance(entry, Angle) else draws.mean(axis=0, dtype=np.float64)
 
 
 def _standard_errors(prior: Prior, answer: Answer) -> Values:

@@ -22,11 +22,14 @@ def named(values: Values, lone_name: str) -> dict[str, Floats]:
     }
 
 
-def parameters(result: ResultData) -> dict[str, Floats]:
-    """The posterior's draws, or one row at the best fit, with any fields' settings and unknown noise levels."""
+def parameters(result: ResultData, *, unrolled: bool = False) -> dict[str, Floats]:
+    """The posterior's draws, or one row at the best fit, with any fields' settings and unknown noise levels.
+
+    Angles that are `unrolled` have no seam among their draws, as statistics and plots need.
+    """
     rows = None if result.samples is None else slice(None)
     others = {name: np.asarray(values)[rows] for name, values in (result.field_settings | result.noise_sd).items()}
-    return named(result.inputs, "parameter") | others
+    return named(result.unrolled(result.inputs) if unrolled else result.inputs, "parameter") | others
 
 
 def outputs(result: ResultData) -> dict[str, Floats]:

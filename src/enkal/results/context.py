@@ -17,6 +17,7 @@ from enkal.problem.layout import Layout, by_name
 from enkal.problem.likelihoods.gaussian import GaussianLikelihood
 from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.likelihoods.likelihood import Likelihood
+from enkal.problem.priors.angle import Angle
 from enkal.problem.priors.distributions import Entry, Marginals
 from enkal.problem.priors.draws import Draws
 from enkal.problem.priors.prior import settings_of
@@ -44,6 +45,8 @@ class ProblemContext:
         levels: The name of the unknown noise level that these data have.
         logarithmic: The parameters that are the exponential of a field.
         independent: Whether the noise on each datum is independent of that on the others.
+        periods: The length of a turn, for the parameters that are angles.
+        categories: The parameters that are discrete, with the names of their values if they have any.
         axes: The labels of the data that have any. Complex data have a last axis of their parts, here and in `fitted`.
         residuals, simulated, log_likelihoods: For noise that is not Gaussian, whose code a result cannot hold: the
             data's quantile residuals, data as the noise would give them at each draw or many times at a best fit, and
@@ -61,6 +64,8 @@ class ProblemContext:
     residuals: dict[str, Floats] = field(default_factory=dict)
     simulated: dict[str, Floats] = field(default_factory=dict)
     log_likelihoods: dict[str, Floats] = field(default_factory=dict)
+    periods: dict[str, float] = field(default_factory=dict)
+    categories: dict[str, list[str]] = field(default_factory=dict)
 
 
 def context_of(problem: Problem, answer: Answer, outputs: Layout, residuals: Floats, seed: int) -> ProblemContext:
@@ -90,6 +95,8 @@ def context_of(problem: Problem, answer: Answer, outputs: Layout, residuals: Flo
             if isinstance(likelihood, NoiseLikelihood)
             else {}
         ),
+        periods={key: entry.period for key, entry in problem.prior.entries.items() if isinstance(entry, Angle)},
+        categories={key: list(entry.names) for key, entry in problem.prior.discrete.items()},
     )
 
 

@@ -11,6 +11,7 @@ from enkal.core.run_table import RunTable
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats, blocks
 from enkal.problem.layout import Values, as_given, by_name
+from enkal.problem.priors.angle import unwrapped
 from enkal.results.context import ProblemContext
 from enkal.results.goodness import Fit
 
@@ -51,8 +52,14 @@ class ResultData:
         """The posterior's standard deviations, shaped like `samples`' members. None for a best fit."""
         if self.samples is None:
             return None
-        draws = by_name("samples", self.samples)
+        draws = by_name("samples", self.unrolled(self.samples))
         return as_given({key: _sd(array) for key, array in draws.items()})
+
+    def unrolled(self, values: Values) -> Values:
+        """Values with a leading axis, with each angle taken within half a turn of its estimate."""
+        named, centres = by_name("values", values), by_name("estimate", self.estimate)
+        periods = self.context.periods.items()
+        return as_given(named | {key: unwrapped(named[key], centres[key], period) for key, period in periods})
 
     @property
     def inputs(self) -> Values:

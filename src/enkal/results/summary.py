@@ -1,23 +1,25 @@
 """A result in a few lines and tables."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from enkal.errors import counted
 from enkal.linalg.backend import Floats
-from enkal.problem.layout import element_name
+from enkal.problem.layout import by_name, element_name
 from enkal.results import contents
 from enkal.results.contents import named
 from enkal.results.data import ResultData
 from enkal.results.display import Block, Table
 
 _ALL_ROWS = 12
+_COMMONEST = 6
 
 
 def blocks(result: ResultData) -> list[Block]:
-    parameters = contents.parameters(result)
+    parameters = contents.parameters(result, unrolled=True)
     cost = f"{counted(result.runs, 'run')} in {counted(result.rounds, 'round')}"
     if result.failures:
         cost += f", {len(result.failures):,} failed"
@@ -25,7 +27,7 @@ def blocks(result: ResultData) -> list[Block]:
     lines: list[Block]
     if result.goal == "posterior":
         draws = counted(len(next(iter(parameters.values()))), "draw")
-        lines = [f"Posterior by {name}: {draws} from {cost}", "", _draws("", parameters)]
+        lines = [f"Posterior by {name}: {draws} from {cost}", "", _draws("", parameters), *_shares(result)]
     else:
         lines = [f"Best fit by {name}: {cost}", "", _best_fit(result)]
         names, values = contents.columns({name: parameters[name] for name in result.field_settings | result.noise_sd})
@@ -55,6 +57,16 @@ def _largest_residual(result: ResultData) -> str:
 
 def _draws(title: str, arrays: dict[str, Floats]) -> Table:
     return _table([title, "mean", "sd", "5%", "50%", "95%"], arrays, _draw_cells)
+
+
+def _shares(result: ResultData) -> Iterator[str]:
+    """The probabilities of the commonest values of each discrete parameter."""
+    for key, names in result.context.categories.items():
+        draws = by_name("samples", result.samples)[key]
+        for at, column in enumerate(draws.reshape(len(draws), -1).T[:_ALL_ROWS]):
+            common = Counter(column.tolist()).most_common(_COMMONEST)
+            shares = (f"{names[value] if names else value} ({count / len(column):.1%})" for value, count in common)
+            yield f"{element_name(key or 'parameter', draws.shape[1:], at)} is {', '.join(shares)}"
 
 
 def _best_fit(result: ResultData) -> Table:

@@ -10,8 +10,10 @@ from enkal.optimizers.eki.method import EKI
 from enkal.optimizers.eki.tempered import obstacle_to_localization
 from enkal.optimizers.gauss_newton.method import GaussNewton
 from enkal.optimizers.regularization.rules import as_setting
+from enkal.problem.layout import entry_name
 from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.problem import Problem
+from enkal.problem.truncation import with_truncated_prior
 from enkal.samplers.emulated.method import Emulated, obstacle
 from enkal.samplers.kalman.esmda import ESMDA
 
@@ -73,13 +75,7 @@ def study_for(problem: Problem, method: Method[Any], members: int | None, regula
             raise InputError(f"{name} cannot use a jacobian unless the noise is Gaussian. Leave it out")
     if problem.stochastic and not method.takes_stochastic_models:
         raise InputError(f"{name} cannot calibrate a model with stochastic=True. Use the default method")
-    if problem.region is not None and not method.takes_bounds:
-        if method.goal == "best fit":
-            raise InputError(f"{name} does not keep to bounds or constraints. Use the default method or ek.EKI()")
-        raise InputError(
-            f"{name} does not keep to bounds or constraints, which limit a best fit. For a posterior, leave them out "
-            "and give a bounded prior, such as stats.truncnorm, stats.uniform or ek.Draws(array, bounds=...)"
-        )
+    problem = _within_limits(problem, method)
     drawn = problem.prior.members
     if members is None:
         is_replaced = method == Emulated() and obstacle(problem)
@@ -90,3 +86,29 @@ def study_for(problem: Problem, method: Method[Any], members: int | None, regula
         raise InputError(f"members is {members}, but the prior's Draws set it to {drawn}. Leave members out")
     weight = 1.0 if regularization is None else as_setting(regularization)
     return Study(problem, members, weight)
+
+
+def _within_limits(problem: Problem, method: Method[Any]) -> Problem:
+    """The problem in a form whose bounds, constraints and whole numbers the method keeps to."""
+    name, prior = type(method).__name__, problem.prior
+    if method.goal == "best fit":
+        if problem.region is not None and not method.takes_bounds:
+            raise InputError(f"{name} does not keep to bounds or constraints. Use the default method or ek.EKI()")
+        if prior.discrete:
+            raise InputError(
+                f"{entry_name('prior', next(iter(prior.discrete)))} is discrete, so it has no slope for a best fit to "
+                "follow. Use ek.sample, or fit once for each of its values"
+            )
+        return problem
+    if problem.region is not None and prior.members:
+        raise InputError("a sampler cannot keep Draws to bounds or constraints. Give ek.Draws(array, bounds=...)")
+    problem = with_truncated_prior(problem)
+    if problem.region is None:
+        return problem
+    if not method.takes_bounds:
+        raise InputError(
+            f"{name} keeps to bounds on independent parameters only, and to no constraints. Use ek.SMC(), or state "
+            "the limits in the prior, as with ek.Ordered or stats.dirichlet"
+        )
+    problem.region.require_volume()
+    return problem

@@ -28,12 +28,8 @@ def scores_of(prior: Prior, values: Values) -> tuple[Floats, Floats]:
 
 
 def _inverted(name: str, entry: Entry, values: Floats) -> tuple[Floats, Floats]:
-    if isinstance(entry, Marginals):
-        scores: Floats = np.zeros(values.shape)
-        width = LARGEST_SCORE
-        for _ in range(50):
-            width /= 2
-            scores += np.where(entry.values(scores).reshape(values.shape) < values, width, -width)
+    if isinstance(entry, Marginals) and entry.continuous:
+        scores = entry.scores(values.reshape(-1, *entry.shape))
         slopes = marginal_slopes(entry, scores)
         inside = (np.abs(scores) < LARGEST_SCORE - 1e-6) & (slopes > 0)
         return scores, np.where(inside, -np.log(np.where(inside, slopes, 1)), -np.inf).sum(axis=1)
@@ -44,4 +40,4 @@ def _inverted(name: str, entry: Entry, values: Floats) -> tuple[Floats, Floats]:
         if sds.all() and np.linalg.matrix_rank(slopes / sds, rtol=1e-7) == entry.size:
             scores = np.linalg.solve(slopes.T, (values - entry.values(origin[None])).T).T
             return scores, np.full(len(values), -np.linalg.slogdet(slopes)[1])
-    raise InputError(f"{name} is a random field or has a singular covariance, so its values have no density")
+    raise InputError(f"{name} has no density to give: it must be continuous and independent, or a normal of full rank")

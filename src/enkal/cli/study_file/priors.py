@@ -13,11 +13,14 @@ from scipy import stats
 from enkal.cli.study_file.arrays import columns_of, stored_array
 from enkal.cli.study_file.fields import field
 from enkal.cli.study_file.sections import REQUIRED, Section, gathered
+from enkal.cli.study_file.special_priors import SPECIAL
 from enkal.linalg.noise import checked_correlation
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.priors.copula import Block, Copula
 from enkal.problem.priors.distributions import distribution_entry
 from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.joint import Ordered
+from enkal.problem.priors.truncated import Truncated
 
 Fixed: TypeAlias = dict[str, Any]
 """Parameters that are held at a value."""
@@ -31,9 +34,14 @@ def _normal(mean: Any, sd: Any, lower: Any = -math.inf, upper: Any = math.inf) -
     return stats.truncnorm((lower - mean) / sd, (upper - mean) / sd, mean, sd)
 
 
+def _lognormal(median: Any, log_sd: Any, lower: Any = -math.inf, upper: Any = math.inf) -> Any:
+    whole = stats.lognorm(log_sd, scale=median)
+    return whole if np.isinf(lower).all() and np.isinf(upper).all() else Truncated(whole, lower, upper)
+
+
 FAMILIES: dict[str, Callable[..., Any]] = {
     "normal": _normal,
-    "lognormal": lambda median, log_sd: stats.lognorm(log_sd, scale=median),
+    "lognormal": _lognormal,
     "uniform": lambda lower, upper: stats.uniform(lower, upper - lower),
     "loguniform": lambda lower, upper: stats.loguniform(lower, upper),
     "triangular": lambda lower, mode, upper: stats.triang((mode - lower) / (upper - lower), lower, upper - lower),
@@ -80,14 +88,17 @@ def parameter(section: Section, name: str, size: int | None = None) -> tuple[Any
     entry = section.section(name)
     if not name.strip():
         entry.refuse("a parameter needs a name")
-    kind = entry.choice("prior", [*FAMILIES, "draws", "field"])
+    kind = entry.choice("prior", [*FAMILIES, *SPECIAL, "draws", "field"])
     if kind == "draws":
         return _draws(entry), None
     if kind == "field":
         return field(entry, distribution), None
     if size:
         entry = section.under(name, {"size": size} | entry.content)
-    prior = _correlated(entry) if "covariance" in entry.content else distribution(entry, "size", "bounds")
+    if kind in SPECIAL or entry.get("ordered", "true or false", default=False):
+        with entry.blamed():
+            return SPECIAL.get(kind, _ordered)(entry), None
+    prior = _correlated(entry) if "covariance" in entry.content else distribution(entry, "size", "bounds", "ordered")
     bounds = entry.get("bounds", "a list of numbers", default=None)
     if bounds is not None and (len(bounds) != 2 or not bounds[0] < bounds[1]):
         entry.refuse("must be [lower, upper], the lower one first; inf and -inf mean no limit", "bounds")
@@ -100,7 +111,8 @@ def distribution(section: Section, *other_keys: str) -> Any:
     # A near miss such as mean for median is another quantity, so no mere renaming is suggested.
     for key in sorted((section.content.keys() - settings.keys()) & _ANY_SETTING)[:1]:
         meaning = ". log_sd is the sd of the natural logarithm" if family == "lognormal" else ""
-        section.refuse(f"a {family} prior is stated by {', '.join(settings)}, and not by its {key}{meaning}", key)
+        needed = ", ".join(name for name, setting in settings.items() if setting.default is setting.empty)
+        section.refuse(f"a {family} prior is stated by {needed}, and not by its {key}{meaning}", key)
     section.allow("prior", *settings, *other_keys)
     given = {}
     for key, setting in settings.items():
@@ -123,6 +135,15 @@ def distribution(section: Section, *other_keys: str) -> Any:
     with section.blamed(), np.errstate(all="ignore"):
         distribution_entry("this prior", made := FAMILIES[family](**given))
     return made
+
+
+def _ordered(section: Section) -> Ordered:
+    size = section.get("size", "a whole number")
+    if not 2 <= size <= _MOST_VALUES:
+        section.refuse(f"must be from 2 to {_MOST_VALUES:,}", "size")
+    each = copy.copy(section)
+    each.content = {key: value for key, value in section.content.items() if key != "size"}
+    return Ordered(distribution(each, "ordered"), size)
 
 
 def _draws(section: Section) -> Draws:

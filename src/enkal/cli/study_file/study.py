@@ -20,6 +20,7 @@ from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
 from enkal.cli.study_file.methods import localized, run_options, stated_localization
 from enkal.cli.study_file.models import ModelSettings
 from enkal.cli.study_file.sections import Section, gathered
+from enkal.cli.study_file.special_priors import constraints
 from enkal.errors import InputError, whole_number
 from enkal.problem.layout import member
 from enkal.problem.problem import Problem
@@ -29,7 +30,7 @@ from enkal.running.run import Run
 from enkal.store.identity import as_text, model_fingerprints
 from enkal.store.store import Store
 
-_TABLES = ("parameters", "data", "model", "forecasts", "method", "workers")
+_TABLES = ("parameters", "constraints", "data", "model", "forecasts", "method", "workers")
 _FORECASTS = "forecasts.json"
 
 
@@ -71,16 +72,17 @@ class StudyFile:
     def _from_tables(self, root: Section) -> dict[str, Any]:
         """Returns the arguments of `Problem` that state the noise and the bounds."""
         data: list[Any] = []
-        _, (self.prior, bounds), _, self.model, self.workers, self.options = gathered(
+        _, (self.prior, bounds), limits, _, self.model, self.workers, self.options = gathered(
             partial(root.allow, *_TABLES),
             lambda: priors.parameters(root.section("parameters", required=True)),
+            partial(constraints, root),
             lambda: data.extend(datasets(root.section("data", required=True))),
             lambda: ModelSettings(root, data[0] if data else None, priors.fixed(root)),
             partial(Workers, root),
             lambda: run_options(root.section("method")),
         )
         self.datasets, noise = data
-        return {"noise_sd": noise, "bounds": bounds}
+        return {"noise_sd": noise, "bounds": bounds, "constraints": limits}
 
     def _from_control_file(self, setup: PestSetup) -> dict[str, Any]:
         self.prior, self.options, self.datasets = setup.prior.entries, setup.options, setup.data.datasets()

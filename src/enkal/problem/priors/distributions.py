@@ -17,6 +17,7 @@ LARGEST_SCORE = 37.0
 """Beyond it a normal tail probability underflows."""
 
 _SEARCHED = 40.0  # bounds are sought up to the hyperbolic sine of this, in scores
+_BISECTIONS = 50  # they leave a score's last few bits
 _TAIL = np.array([6.0, 8.0, 10.0, 13.0, 16.0, 20.0, 25.0, 30.0, 34.0, LARGEST_SCORE])
 _PROBES = np.array([-2.0, -0.5, 0.0, 0.5, 2.0])
 
@@ -43,13 +44,16 @@ class Entry(Protocol):
 class Marginals:
     """Independent values, each the quantile of its distribution at its score."""
 
+    continuous = True
+    """Whether the values that the model gets change smoothly with the scores."""
+
     def __init__(self, name: str, quantile: Callable[[Floats], Floats], support: Any, identity: Any) -> None:
         lower, upper = np.broadcast_arrays(*(np.asarray(edge, float) for edge in support))
         if not (lower < upper).all():
             raise InputError(f"{name} has invalid parameters, such as a scale that is zero, negative or NaN")
         self.shape: tuple[int, ...] = lower.shape
         self.size = math.prod(self.shape)
-        self._quantile, self._identity = quantile, identity
+        self.quantile, self._identity = quantile, identity
         # A value never rounds onto the edge of the support, where a model might take a logarithm or divide.
         self._lower, self._upper = np.nextafter(lower, upper), np.nextafter(upper, lower)
         with np.errstate(all="ignore"):
@@ -61,8 +65,21 @@ class Marginals:
         values = np.empty(scores.shape)
         with np.errstate(all="ignore"):
             for rows in blocks(len(scores), self.size):
-                np.minimum(np.maximum(self._quantile(scores[rows]), self._lower), self._upper, out=values[rows])
+                np.minimum(np.maximum(self.quantile(scores[rows]), self._lower), self._upper, out=values[rows])
         return values
+
+    def for_model(self, values: Floats) -> Floats:
+        """`values` in the form that the model gets, which need not rise with the scores."""
+        return values
+
+    def scores(self, values: Floats) -> Floats:
+        """The inverse of `values`, by bisection. Off the support it gives the largest score."""
+        flat, width = values.reshape(len(values), -1), LARGEST_SCORE
+        scores = np.zeros(flat.shape)
+        for _ in range(_BISECTIONS):
+            width /= 2
+            scores += np.where(self.values(scores).reshape(flat.shape) < flat, width, -width)
+        return scores
 
     def scores_around(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         """The narrowest interval of scores whose values reach these limits. It is infinite where they do not bind."""
@@ -124,15 +141,33 @@ def _square_root(covariance: Floats) -> Floats:
 
 
 def is_distribution(value: object) -> bool:
-    return hasattr(value, "rvs") or hasattr(value, "icdf")
+    return hasattr(value, "rvs") or hasattr(value, "icdf") or isinstance(value, Marginals)
+
+
+def is_discrete(distribution: Any) -> bool:
+    frozen = isinstance(getattr(distribution, "dist", distribution), stats.rv_discrete)
+    return frozen or "DiscreteDistribution" in _kinds(distribution)
+
+
+def _kinds(value: object) -> set[str]:
+    """The names of its classes, which SciPy does not export."""
+    return {kind.__name__ for kind in type(value).__mro__}
+
+
+def independent_entry(name: str, distribution: Any) -> Marginals:
+    """The entry for a continuous distribution whose values are independent."""
+    if not isinstance(entry := distribution_entry(name, distribution), Marginals):
+        raise InputError(f"{name} must be that of independent values, such as stats.norm([0, 0], 1)")
+    return entry
 
 
 def distribution_entry(name: str, distribution: Any) -> Entry:
     """The entry for a frozen SciPy distribution, or for one of the newer kind such as `stats.Normal`."""
-    family = getattr(distribution, "dist", None)
-    kinds = {kind.__name__ for kind in type(distribution).__mro__}
-    if isinstance(family or distribution, stats.rv_discrete) or "DiscreteDistribution" in kinds:
-        raise InputError(f"{name} is discrete. Give a continuous prior, and round its value inside the model")
+    family, kinds = getattr(distribution, "dist", None), _kinds(distribution)
+    if isinstance(distribution, Marginals) and distribution.continuous:
+        return distribution
+    if is_discrete(distribution) or isinstance(distribution, Marginals):
+        raise InputError(f"{name} is discrete or an angle, which only a parameter itself can be. Give a continuous one")
     if isinstance(family, stats.rv_continuous):
         return _frozen_entry(name, distribution)
     if "multivariate_normal_frozen" in kinds:
@@ -152,8 +187,8 @@ def distribution_entry(name: str, distribution: Any) -> Entry:
     elif isinstance(distribution, tuple | list) and all(isinstance(each, Real) for each in distribution):
         advice = "For a range from a to b, use stats.uniform(a, b - a)"
     raise InputError(
-        f"{name} must be a continuous SciPy distribution of one variable, such as stats.norm(0, 1), "
-        f"stats.multivariate_normal, a random field or ek.Draws; it is a {type(distribution).__name__}. {advice}"
+        f"{name} must be a SciPy distribution of one variable, such as stats.norm(0, 1), stats.multivariate_normal, "
+        f"stats.dirichlet, a random field or ek.Draws; it is a {type(distribution).__name__}. {advice}"
     )
 
 
@@ -179,14 +214,14 @@ def _frozen_entry(name: str, distribution: Any) -> Entry:
         return loc + scale * standard(z, *shapes)
 
     exact_everywhere = family.name in ("norm", "lognorm")
-    return Marginals(name, quantile if exact_everywhere else _WithinReach(quantile), support, identity)
+    return Marginals(name, quantile if exact_everywhere else WithinReach(quantile), support, identity)
 
 
 def _generic_entry(name: str, lower: Any, upper: Any, support: Any, identity: Any) -> Entry:
-    return Marginals(name, _WithinReach(partial(from_tails, lower, upper)), support, identity)
+    return Marginals(name, WithinReach(partial(from_tails, lower, upper)), support, identity)
 
 
-class _WithinReach:
+class WithinReach:
     """A quantile function that levels off in each tail before SciPy's gives NaN or turns back, as some do far out."""
 
     def __init__(self, quantile: Callable[[Floats], Floats]) -> None:

@@ -13,8 +13,20 @@ from enkal.linalg.backend import Floats
 from enkal.problem.constraints import flat_bounds
 from enkal.problem.fields.field import Field
 from enkal.problem.layout import Layout, Values, as_given, by_name, entry_name
-from enkal.problem.priors.distributions import Entry, Marginals, distribution_entry
+from enkal.problem.priors.discrete import Discrete
+from enkal.problem.priors.distributions import Entry, Marginals, distribution_entry, is_discrete
 from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.joint import Fractions
+
+
+def prior_entry(name: str, given: Any) -> Entry:
+    if isinstance(given, Entry):
+        return given
+    if is_discrete(given):
+        return Discrete(name, given)
+    if type(given).__name__ == "dirichlet_frozen":
+        return Fractions(name, given.alpha)
+    return distribution_entry(name, given)
 
 
 def settings_of(key: str, entry: Entry, coordinates: Floats) -> dict[str, Floats]:
@@ -42,8 +54,7 @@ class Prior:
 
     def __init__(self, prior: Any, bounds: Any = None) -> None:
         self.entries: dict[str, Entry] = {
-            key: value if isinstance(value, Entry) else distribution_entry(entry_name("prior", key), value)
-            for key, value in by_name("prior", prior).items()
+            key: prior_entry(entry_name("prior", key), value) for key, value in by_name("prior", prior).items()
         }
         self._movers = self.entries
         self._draws = {key: entry for key, entry in self.entries.items() if isinstance(entry, Draws)}
@@ -75,13 +86,27 @@ class Prior:
                 np.clip(
                     values[key], *(edge[at].reshape(values[key].shape[1:]) for edge in self.bounds), out=values[key]
                 )
+        for key, entry in self.entries.items():
+            if isinstance(entry, Marginals):
+                values[key] = entry.for_model(values[key])
         return as_given(values)
+
+    @cached_property
+    def discrete(self) -> dict[str, Discrete]:
+        return {key: entry for key, entry in self.entries.items() if isinstance(entry, Discrete)}
+
+    def snapped(self, points: Floats) -> Floats:
+        """The points with one score for each value of a discrete entry. The model cannot tell them from `points`."""
+        points = points.copy() if self.discrete else points
+        for key, entry in self.discrete.items():
+            points[:, self._layout.slices[key]] = entry.scores(entry.values(points[:, self._layout.slices[key]]))
+        return points
 
     def _unclipped(self, points: Floats) -> dict[str, Floats]:
         return {key: entry.values(points[:, self._layout.slices[key]]) for key, entry in self._movers.items()}
 
     def flat(self, scores: Floats) -> Floats:
-        """The values at these scores as rows, whatever the bounds."""
+        """The values at these scores as rows, whatever the bounds, and with angles unrolled."""
         return np.hstack([array.reshape(len(scores), -1) for array in self._unclipped(self.points(scores)).values()])
 
     @cached_property

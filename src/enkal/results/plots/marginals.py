@@ -74,7 +74,7 @@ def is_field(result: ResultData, name: str, array: Floats) -> bool:
 
 def quantities(result: ResultData, names: Any = None, truth: Any = None) -> list[Quantity]:
     """The elements of these parameters. By default: all but the fields, unless there is nothing else."""
-    arrays, prior = contents.parameters(result), contents.named(result.context.prior, "parameter")
+    arrays, prior = contents.parameters(result, unrolled=True), contents.named(result.context.prior, "parameter")
     errors = {} if result.standard_errors is None else contents.named(result.standard_errors, "parameter")
     true = {} if truth is None else contents.named(truth, "parameter")
     for name in canvas.chosen(true, arrays) if true else ():

@@ -14,7 +14,7 @@ from enkal.core.verdict import Level, Verdict
 from enkal.errors import counted, whole_number
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.problem import Problem
-from enkal.samplers.exact.method import Exact, ExactState, changed, step_size_changes
+from enkal.samplers.exact.method import Exact, ExactState, changed, prior_draws, step_size_changes
 from enkal.samplers.exact.modes import with_search
 from enkal.samplers.exact.warm_up import first_root, learned_root, stranded, tuned_scales
 from enkal.samplers.gradients import log_posterior_gradients
@@ -100,7 +100,7 @@ class Chains(Exact[ChainState]):
     def start(self, study: Study, rng: np.random.Generator) -> ChainState:
         require(self, study, jacobian=self.uses_gradients, pools=True)
         count, dimension = study.members, study.problem.prior.size
-        points = rng.standard_normal((count, dimension))
+        points = prior_draws(study, rng)
         return ChainState(
             points=points,
             members=points,

@@ -24,11 +24,15 @@ then stays put where a sixth of the runs work and all of those are accepted, and
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExactState(State):
-    """`points` are proposals from `members`, or those of a `search`. Once it has `searched`, that found `modes`."""
+    """`points` are proposals from `members`, or those of a `search`. Once it has `searched`, that found `modes`.
+
+    With constraints, the points are only those of the `proposals` that meet them.
+    """
 
     members: Floats
     outputs: Floats | None = None
     log_likelihood: Floats
+    proposals: Floats | None = None
     failed_in_a_row: int = 0
     search: ModeSearch | None = None
     searched: bool = False
@@ -59,10 +63,11 @@ S = TypeVar("S", bound=ExactState)
 
 
 class Exact(Method[S]):
-    """A sampler whose proposals take a Metropolis test. One that fails to run is rejected."""
+    """A sampler whose proposals take a Metropolis test. One that fails to run, or breaks a constraint, is rejected."""
 
     goal: ClassVar[Goal] = "posterior"
     takes_unknown_noise = True
+    takes_bounds = True
     takes_outliers = True
 
     @abstractmethod
@@ -80,6 +85,17 @@ class Exact(Method[S]):
         failed = 0 if len(outputs.chi_square) else state.failed_in_a_row + len(outputs.ok)
         if failed != state.failed_in_a_row:
             state = replace(state, failed_in_a_row=failed)
+        if (region := study.problem.region) is None:
+            return self._advanced(study, state, outputs, rng)
+        if state.proposals is not None:
+            outputs = _among_failures(outputs, region.excess(state.proposals) == 0)
+            state = changed(state, points=state.proposals)
+        state, diagnostics = self._advanced(study, state, outputs, rng)
+        if not len(allowed := state.points[region.excess(state.points) == 0]):
+            allowed = state.members[:1]  # a round needs a run
+        return changed(state, proposals=state.points, points=allowed), diagnostics
+
+    def _advanced(self, study: Study, state: S, outputs: Outputs, rng: np.random.Generator) -> tuple[S, Diagnostics]:
         if state.search is None:
             return self.sampled(study, state, outputs, rng)
         search = state.search.advanced(study, outputs)
@@ -95,6 +111,19 @@ class Exact(Method[S]):
             return self.resumed(state, rng)
         search = ModeSearch.begun(study, best, rng)
         return replace(state, search=search, points=search.points())
+
+
+def _among_failures(outputs: Outputs, made: Flags) -> Outputs:
+    """The runs that were `made`, with a failure in the place of each of the others."""
+    outputs = outputs.part(slice(np.count_nonzero(made)))
+    values, ok = np.full((len(made), outputs.values.shape[1]), np.nan), made.copy()
+    values[made], ok[made] = outputs.values, outputs.ok
+    return replace(outputs, values=values, ok=ok)
+
+
+def prior_draws(study: Study, rng: np.random.Generator) -> Floats:
+    draws, region = rng.standard_normal((study.members, study.problem.prior.size)), study.problem.region
+    return draws if region is None else region.conditioned(draws, rng)
 
 
 def changed(state: S, **changes: Any) -> S:

@@ -13,7 +13,7 @@ from enkal.core.weights import RESAMPLINGS, Resampling
 from enkal.errors import counted, one_of
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.problem import Problem
-from enkal.samplers.exact.method import Exact, ExactState, step_size_changes
+from enkal.samplers.exact.method import Exact, ExactState, prior_draws, step_size_changes
 from enkal.samplers.exact.modes import with_search
 from enkal.samplers.exact.smc_moves import proposals
 from enkal.samplers.posterior import drawn, log_likelihoods, log_prior, require
@@ -94,7 +94,7 @@ class SMC(Exact[SMCState]):
 
     def start(self, study: Study, rng: np.random.Generator) -> SMCState:
         require(self, study)
-        points = rng.standard_normal((study.members, study.problem.prior.size))
+        points = prior_draws(study, rng)
         return SMCState(points=points, members=points, best=points[0], log_likelihood=np.full(study.members, -np.inf))
 
     def sampled(
@@ -179,8 +179,9 @@ def _evidence(study: Study, state: SMCState) -> Diagnostics:
     if state.weight_sums is not None and np.isfinite(state.weight_sums).all():
         count, total, squares = state.weight_sums.tolist()
         own_sd = max(np.exp(squares - 2 * total) - np.exp(-count), 0) ** 0.5
-        if total - count - estimate > 3 * np.hypot(sd, own_sd):
-            estimate, sd = total - count, own_sd
+        own = total - count - (0 if study.problem.region is None else np.log(study.problem.region.mass))
+        if own - estimate > 3 * np.hypot(sd, own_sd):
+            estimate, sd = own, own_sd
     return {"log_evidence": estimate + study.likelihood.log_constant, "log_evidence_sd": sd}
 
 

@@ -13,13 +13,16 @@ from enkal.core.method import Answer, Diagnostics, Goal, Study
 from enkal.core.smc import unfinished
 from enkal.core.steps import adaptive_step
 from enkal.core.verdict import Verdict
-from enkal.errors import InputError, one_of, positive_number, whole_number
+from enkal.errors import InputError, one_of, positive_number
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
 from enkal.linalg.localization.tapers import check_localization
+from enkal.linalg.storage.sizes import checked_size
 from enkal.problem.problem import Problem
 from enkal.samplers.kalman.gaussian_checks import gaussian_verdict, localized_verdict
 from enkal.samplers.posterior import drawn
+
+_MOST_STEPS = 10_000  # a few dozen are the most that help
 
 _NEAR_ENOUGH = 0.9
 """Of the weight that an unknown noise level gives the data. Its estimate moves with each step, and is never met."""
@@ -67,7 +70,7 @@ class ESMDA(KalmanMethod[ESMDAState]):
         if isinstance(self.steps, str):
             one_of("steps, unless it is a number or a list,", self.steps, ("adaptive",))
         elif not isinstance(self.steps, Iterable):
-            object.__setattr__(self, "steps", whole_number("steps", self.steps, 1))
+            object.__setattr__(self, "steps", checked_size("steps", self.steps, 1, _MOST_STEPS))
         else:
             object.__setattr__(self, "steps", _lengths(self.steps))
 
