@@ -12,13 +12,17 @@ from enkal.programs.program import Program
 
 @dataclass(frozen=True, kw_only=True)
 class Calling:
-    """How a model is called, and where. A scenario has no `likelihood`. `version` is the one that is stated."""
+    """How a model is called, and where. A scenario has no `likelihood`. `version` is the one that is stated.
+
+    `integers` names the parameters that the model gets as integers, which a run table holds as floats.
+    """
 
     forward: Callable[..., Any]
     vectorized: bool
     stochastic: bool
     likelihood: Likelihood | None = None
     version: str | None = None
+    integers: tuple[str, ...] = ()
     workers: Any = 1
     timeout: float | None = None
     retries: int = 0
@@ -29,7 +33,8 @@ class Calling:
         if problem.forward is None:
             raise InputError("forward is None, so there is no model to run. Use ek.Run with ask and tell")
         how = {name: getattr(problem, name) for name in ("vectorized", "stochastic", "likelihood", "version")}
-        return cls(forward=problem.forward, **how | options)
+        integers = tuple(key for key, entry in problem.prior.discrete.items() if entry.is_whole)
+        return cls(forward=problem.forward, integers=integers, **how | options)
 
     @property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:

@@ -78,8 +78,9 @@ class Scenario(Recorder):
             )
         if not callable(calling.forward):
             raise InputError(f"forward must be a function, not a {type(calling.forward).__name__}")
-        self._parameters, self._calling = result.inputs, calling
+        self._parameters = result.inputs
         named = by_name("result", self._parameters)
+        self._calling = replace(calling, integers=tuple(key for key in named if named[key].dtype.kind == "i"))
         count = len(next(iter(named.values())))
         self.chosen = np.sort(np.random.default_rng(result.seed).permutation(count)[: whole_number("draws", draws, 1)])
         """The indices of the draws that are run."""

@@ -32,10 +32,10 @@ class Discrete(Marginals):
         # Wider than the support, so that values stay on its edges.
         super().__init__(name, WithinReach(partial(from_tails, *tails)), (lower - 1, upper + 1), None)
         self._listed = getattr(getattr(distribution, "dist", distribution), "xk", ())
-        self._whole = not np.any(np.append(self._listed, median) % 1)
+        self.is_whole = not np.any(np.append(self._listed, median) % 1)
 
     def for_model(self, values: Floats) -> Any:
-        return values.astype(np.int64) if self._whole else values
+        return values.astype(np.int64) if self.is_whole else values
 
     def scores(self, values: Floats) -> Floats:
         """The median of the scores that give each value."""

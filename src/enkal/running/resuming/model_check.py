@@ -17,7 +17,7 @@ from enkal.core.run_table import RunTable
 from enkal.errors import FailedRunsError, InputError
 from enkal.jobs import Job, described, is_failure
 from enkal.linalg.backend import Flags, Floats
-from enkal.problem.layout import Layout, member
+from enkal.problem.layout import Layout, as_given, by_name, member
 from enkal.programs.process import has_ended, is_running
 from enkal.running.calling import Calling
 from enkal.running.recorder import Recorder
@@ -175,7 +175,9 @@ class ModelCheck:
 
     def _job(self, run: RunTable, attempt: int) -> Job:
         calling, store = self._calling, self._recorder.store
-        parameters = member(run.parameters, slice(1) if calling.vectorized else 0)
+        named = by_name("parameters", run.parameters)
+        named |= {key: named[key].astype(np.int64) for key in calling.integers}
+        parameters = member(as_given(named), slice(1) if calling.vectorized else 0)
         seed = (run.seeds.item() or 1 + attempt) if calling.stochastic else None
         folder = store.run_folders / f"check-{uuid.uuid4().hex[:8]}" if store and calling.is_program else None
         return Job(parameters, seed, folder, calling.timeout)
