@@ -145,7 +145,7 @@ def test_all_mistakes_are_reported_at_once(enkal):
         ("Mean:,all,6.4,", "line 7: the row 'Mean:' sums up others"),
         ("B,sum,16.1,", "line 7: the row 'sum' sums up others"),
         (",,25.6,", "line 7: there is a value, but its column 'well' is empty. If it is a total"),
-        ("B,5,<0.5,", "list it under no_data"),
+        ("B,5,<LOD,", "list it under no_data"),
         ("total,5,3.0,", None),
     ],
 )
@@ -197,7 +197,8 @@ def tables(content):
 
 KEYS = (
     "size bounds lower group column skip separator decimal no_data encoding files links json_input whole_file at after "
-    "thousands widths comment unit_rows dates time_zone sheet interpolate start time_unit summary_rows"
+    "thousands widths comment unit_rows dates time_zone sheet interpolate start time_unit summary_rows "
+    "noise noise_cov weights scale offset fail_if"
 )
 SCALARS = st.sampled_from([-1, 0, 2, 0.5, 1e300, np.inf, np.nan, True, "", "well", "data.csv", ".", "\0", "{{"])
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.fixed_dictionaries({"name": inner}))

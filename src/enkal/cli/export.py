@@ -20,7 +20,7 @@ _WIDE = 500
 
 def as_cell(text: str) -> str:
     """With the apostrophe that keeps a spreadsheet from reading a name as a formula."""
-    return "'" * text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) + text
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -123,6 +123,6 @@ def probed(file: StudyFile, first: Trial) -> tuple[list[str], list[str]]:
         return ["no parameter changes the outputs. Does the model read the input that enkal writes?"], []
     if idle:
         return [], [f"no output changes if {listing(idle, len(idle))} is raised by one sd. Does the model read it?"]
-    return [], ["the model is slow, so its parameters were moved only all at once, and not one by one."] * (
-        not one_by_one
-    )
+    if not one_by_one:
+        return [], ["the model is slow, so its parameters were moved only all at once, and not one by one."]
+    return [], []

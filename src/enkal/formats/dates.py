@@ -24,6 +24,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:)|\d{8}T\d{4}", re.A)
 _OFFSET = r"(?:Z|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|UTC|GMT)"
 _CLOCK = r"(?P<hour>\d{1,6}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?"
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_YEAR_LAST = re.compile(r"(?:[a-z]+,? )?(\d\d?)[-/. ]+(\d\d?)[-/., ]+\d{4}(?!\d)", re.I | re.A)
 _TIME_OF_DAY = re.compile(_CLOCK, re.I | re.A)
 _DATE = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{_PART}[-/. ]+{_PART}[-/., ]+(\d{{1,4}})"
@@ -43,8 +44,10 @@ def instant(text: str, order: str | None) -> datetime | None:
             return datetime.strptime(text, order)
         order = None
     if _ISO.match(text):
-        with suppress(ValueError):
+        try:
             return datetime.fromisoformat(text)
+        except ValueError:  # it may still have 24:00, or pm
+            pass
     if not (found := _DATE.fullmatch(" ".join(text.split()))):
         return None
     with suppress(ValueError, OverflowError):
@@ -57,7 +60,7 @@ def order_shown(texts: Iterable[str]) -> str | None:
     """The one order in which all these dates exist: 13/01/2024 rules out that the month is first."""
     possible = set(ORDERS)
     for text in texts:
-        if (found := _DATE.match(text)) and found[1].isdigit() and found[2].isdigit() and len(found[3]) == 4:
+        if found := _YEAR_LAST.match(text):
             possible -= {order for order, month in zip(ORDERS, (found[2], found[1]), strict=True) if int(month) > 12}
     return possible.pop() if len(possible) == 1 else None
 

@@ -1,8 +1,9 @@
 """The cells of a table, held as one text with offsets. A string for each cell would take ten times the memory."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
@@ -12,6 +13,7 @@ from enkal.linalg.backend import Indices
 
 _END = "\0"
 _CELLS_AT_ONCE = 20_000
+_ROWS_AT_ONCE = 5000
 _LAST_INITIAL = 255
 
 
@@ -44,6 +46,8 @@ class Grid:
     """Where each cell begins in `text`, and where the text ends."""
     initials: Any
     """The code of each cell's first character, or 255 if it is above that."""
+    punctuated: Any
+    """Whether each cell has a point or a comma."""
     firsts: Any
     """The position of each row's first cell."""
     counts: Any
@@ -54,6 +58,13 @@ class Grid:
     def of_rows(cls, rows: Sequence[Sequence[str]], lines: Any) -> "Grid":
         rows = [row or [""] for row in rows]
         return cls._of(_END.join(chain(*rows, [""])), np.fromiter(map(len, rows), np.int32, len(rows)), lines)
+
+    @classmethod
+    def of_numbered(cls, rows: Iterable[tuple[int, Sequence[str]]]) -> "Grid":
+        """From any number of rows, each after its line's number."""
+        remaining = iter(rows)
+        blocks = iter(lambda: list(islice(remaining, _ROWS_AT_ONCE)), [])
+        return cls.joined(cls.of_rows([row for _, row in block], [line for line, _ in block]) for block in blocks)
 
     @classmethod
     def of_lines(cls, text: str, separator: str, first_line: int) -> "Grid":
@@ -70,26 +81,27 @@ class Grid:
         characters = _characters(text := text + _END)
         offsets = np.concatenate([[0], np.flatnonzero(characters == 0) + 1], dtype=np.int32)
         initials = np.minimum(characters[offsets[:-1]], _LAST_INITIAL).astype(np.uint8)
+        punctuated = np.logical_or.reduceat((characters == ord(".")) | (characters == ord(",")), offsets[:-1])
         firsts, counts, lines = (np.asarray(each, np.int32) for each in (np.cumsum(counts) - counts, counts, lines))
-        return cls(text, offsets, initials, firsts, counts, lines)
+        return cls(text, offsets, initials, punctuated, firsts, counts, lines)
 
     @classmethod
-    def joined(cls, parts: Sequence["Grid"]) -> "Grid":
-        if len(parts) < 2:
-            return parts[0] if parts else cls.of_rows([], [])
-        offsets, firsts, length, cells = [parts[0].offsets[:1]], [], 0, 0
-        for part in parts:
-            offsets.append(part.offsets[1:] + length)
-            firsts.append(part.firsts + cells)
+    def joined(cls, parts: Iterable["Grid"]) -> "Grid":
+        """The arrays grow in place, so that the parts need never be in memory beside the whole."""
+        texts, length, cells = [], 0, 0
+        columns = [array("i", [0]), array("B"), array("B"), array("i"), array("i"), array("i")]
+        for part in chain(parts, [cls.of_rows([], [])]):
+            texts.append(part.text)
+            shifted = part.offsets[1:] + length, part.initials, part.punctuated, part.firsts + cells
+            for column, values in zip(columns, (*shifted, part.counts, part.lines), strict=True):
+                column.frombytes(values.tobytes())
             length, cells = length + len(part.text), cells + len(part.initials)
-        return cls(
-            "".join(part.text for part in parts),
-            np.concatenate(offsets),
-            np.concatenate([part.initials for part in parts]),
-            np.concatenate(firsts),
-            np.concatenate([part.counts for part in parts]),
-            np.concatenate([part.lines for part in parts]),
-        )
+        return cls("".join(texts), *map(np.asarray, columns))
+
+    @classmethod
+    def initials_of(cls, texts: Sequence[str]) -> Any:
+        """To compare with `initials`, which picks the few cells that need a closer look."""
+        return cls.of_rows([texts], [0]).initials[:-1]
 
     def __len__(self) -> int:
         return len(self.firsts)

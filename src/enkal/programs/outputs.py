@@ -92,7 +92,7 @@ class Output:
             raise InputError(f"where takes one value for each column that is not among keys, not {where!r}")
         columns = [each.at(np.zeros(max(lengths, default=1), int)) for each in fixed] + columns
         names = [_column("a key column", name) for name in (*where, *keys)]
-        return dict(zip(names, told_apart(columns) if columns else [], strict=True))
+        return dict(zip(names, told_apart(columns), strict=True))
 
     def _check_interpolation(self, keys: Collection[Column]) -> None:
         along = self._interpolate

@@ -25,7 +25,7 @@ def ask(study: Places, folders: bool) -> Report:
             return Report(f"{needs} {steps}", data | {"script": script, "tasks": tasks})
         path = study.file.with_suffix(f".round-{number}.csv")
         fresh = sheets.write(path, file, batch)
-    how = f"They are the rows of {shown(path)}" + ", which was written before" * (not fresh)
+    how = f"They are the rows of {shown(path)}{'' if fresh else ', which was written before'}"
     then = f"{study.command('tell')} {shlex.quote(shown(path))}"
     fill = "Fill in the outputs of some or all, with the word failed for a run that failed."
     text = f"{needs} {how}.\n{fill} Then:\n  {then}"

@@ -42,15 +42,14 @@ def check(study: Places, scenario: Places | None, no_run: bool) -> Report:
     lines += ["", f"The model ran in {trial.seconds:.2g} s at the centre of the prior: {at}"]
     faults, doubts = list(trial.faults), list[str]()
     if not scenario:
-        fitted = layout.split(trial.fitted[0])
-        rows = [
-            row
-            for each in file.datasets
-            for row in zip(each.labels(), each.values.tolist(), each.joined(fitted).tolist(), strict=True)
-        ]
-        data["outputs"] = {label: {"data": datum, "model": output} for label, datum, output in rows}
+        outputs = data["outputs"] = _beside_the_data(file, trial)
+        rows = [[label, _datum(each), each["model"]] for label, each in outputs.items()]
         lines += ["", aligned([["", "data", "model"], *rows])]
-        lacking = [f"{label} is {output}" for label, datum, output in rows if np.isfinite(datum) > np.isfinite(output)]
+        lacking = [
+            f"{label} is {each['model']}"
+            for label, each in outputs.items()
+            if np.isfinite(each["data"]) and not np.isfinite(each["model"])
+        ]
         found, doubts = (lacking[:5], doubts) if lacking else probed(file, trial)
         faults += found
     forecasts = dict(
@@ -62,9 +61,11 @@ def check(study: Places, scenario: Places | None, no_run: bool) -> Report:
     )
     data |= {"seconds": trial.seconds, "forecasts": forecasts, "faults": faults, "doubts": doubts}
     lines += ["", aligned([["forecast", "model"], *forecasts.items()])] if forecasts else []
-    lines += ["", f"Its folder is {shown(places.results / 'check')}"] * isinstance(model.forward, Program)
+    if isinstance(model.forward, Program):
+        lines += ["", f"Its folder is {shown(places.results / 'check')}"]
     lines += ["", *(f"Note: {doubt}" for doubt in doubts), *(f"Fault: {fault}" for fault in faults)]
-    lines += [f"Next: {then}"] * (not faults and "store" not in data)
+    if not faults and "store" not in data:
+        lines.append(f"Next: {then}")
     return Report("\n".join(lines).rstrip(), data, Exit.FAILURE if faults else Exit.OK)
 
 
@@ -82,7 +83,26 @@ def _settings(file: StudyFile, data: dict[str, Any]) -> list[str]:
     if conflict := file.conflict():
         data["store"] = conflict
         lines.append(f"But it cannot be run yet: {conflict}.")
-    return lines + ["", "Each job runs this script:", data["job_script"]] * bool(data["job_script"])
+    if data["job_script"]:
+        lines += ["", "Each job runs this script:", data["job_script"]]
+    return lines
+
+
+def _beside_the_data(file: StudyFile, trial: Trial) -> dict[str, dict[str, Any]]:
+    """Each datum with the model's value, and with the sign < or > if it is only a limit."""
+    fitted, outputs = file.problem.observations.layout.split(trial.fitted[0]), dict[str, dict[str, Any]]()
+    for dataset in file.datasets:
+        labels, values = dataset.labels(), dataset.joined(fitted).tolist()
+        for label, datum, value in zip(labels, dataset.values.tolist(), values, strict=True):
+            outputs[label] = {"data": datum, "model": value}
+        if dataset.sides is not None:
+            for row in np.flatnonzero(dataset.sides).tolist():
+                outputs[labels[row]]["limit"] = "<" if dataset.sides[row] < 0 else ">"
+    return outputs
+
+
+def _datum(output: dict[str, Any]) -> float | str:
+    return f"{output['limit']}{output['data']:.6g}" if "limit" in output else output["data"]
 
 
 def _first(model: ModelSettings, layout: Layout, parameters: dict[str, Any], places: Places, at: str) -> Trial:
@@ -90,7 +110,11 @@ def _first(model: ModelSettings, layout: Layout, parameters: dict[str, Any], pla
         return tried(model, layout, parameters, places.results / "check")
     except ModelError as error:
         hints = (
-            "\nIf the program lacks a file there, list it under files in [model]. "
-            "If it reads fixed columns, write {{ name | width(10) }} in its template."
-        ) * error.reason.startswith("the program ")
+            (
+                "\nIf the program lacks a file there, list it under files in [model]. "
+                "If it reads fixed columns, write {{ name | width(10) }} in its template."
+            )
+            if error.reason.startswith("the program ")
+            else ""
+        )
         raise FailedRunsError(f"the model failed at the centre of the prior ({at}): {error}{hints}") from None

@@ -37,7 +37,7 @@ def tell(study: Places, outputs: Path | None, failed: list[int], decimal: str | 
             run.record(given_up, ModelError("it was given up with --failed"))
         taken = run.runs - before
         failures = sum(not run.worked(run_id) for run_id in set(batch.ids.tolist()) - set(run.waiting_ids.tolist()))
-        took = f"Took {counted(taken, 'run')}" + f", of which {failures:,} failed" * bool(failures) + "."
+        took = f"Took {counted(taken, 'run')}{f', of which {failures:,} failed' if failures else ''}."
         took += (
             f" Passed over {counted(repeated, 'row')} of {shown(outputs)} told before." if outputs and repeated else ""
         )
@@ -49,5 +49,5 @@ def tell(study: Places, outputs: Path | None, failed: list[int], decimal: str | 
     if data["round"] == number:
         return Report(f"{took} Round {number} still needs {run.waiting:,}.", data)
     return Report(
-        f"{took} Round {number} is complete. Next: {study.command('ask')}{' --folders' * (not outputs)}", data
+        f"{took} Round {number} is complete. Next: {study.command('ask')}{'' if outputs else ' --folders'}", data
     )

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from enkal.cli.study_file.noise import NOISE_KEYS, noise_columns, noise_of
+from enkal.cli.study_file.noise import NOISE_KEYS, Measured, noise_columns, noise_of, problem_arguments, weights_of
 from enkal.cli.study_file.sections import Section, gathered
-from enkal.cli.study_file.table_settings import FORMAT_KEYS, column_at, columns_at, finite_numbers, table_format
+from enkal.cli.study_file.table_settings import FORMAT_KEYS, column_at, columns_at, finite, table_format
 from enkal.errors import InputError
 from enkal.formats.keys.columns import Key, KeyColumn, key_text
 from enkal.formats.keys.equality import common_codes, told_apart
@@ -19,7 +19,9 @@ from enkal.formats.source import Column, Source, TableFormat
 from enkal.formats.tables.summaries import refuse_summaries
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats, Indices, host_floats
-from enkal.problem.labels import Axis, Labelled
+from enkal.problem.labels import Axes, Axis, Labelled, axes_of
+from enkal.problem.layout import Layout
+from enkal.problem.outputs import split_outputs
 
 _USUAL_NO_DATA = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -999.25, -9999.0, -9999.9, -99999.0, -32768.0)
 _FAR_OUTSIDE = 5
@@ -35,6 +37,8 @@ class Dataset:
     values: Floats
     key_columns: dict[Column, KeyColumn]
     parts: dict[str, Indices]
+    sides: Floats | None = field(default=None, kw_only=True)
+    """If any value is only a limit: -1 where the measurement lies below it, 1 where above, and otherwise 0."""
 
     @cached_property
     def keys(self) -> dict[Column, list[Key]]:
@@ -44,8 +48,15 @@ class Dataset:
         """Each part's values with their keys, as a `Problem` takes them."""
         if not self.key_columns:
             return {part: self.values[rows] for part, rows in self.parts.items()}
-        axis = Axis.of({str(name): column.as_array() for name, column in self.key_columns.items()})
-        return {part: Labelled(self.values[rows], (axis[rows],)) for part, rows in self.parts.items()}
+        if self.name in self.parts:
+            return {self.name: Labelled(self.values, self._axes)}
+        return {part: Labelled(self.values[rows], (self._axes[0][rows],)) for part, rows in self.parts.items()}
+
+    @cached_property
+    def _axes(self) -> Axes:
+        keys = {str(name): column.as_array() for name, column in self.key_columns.items()}
+        zoned = [str(name) for name, column in self.key_columns.items() if column.kind == "dates with a time zone"]
+        return (replace(Axis.of(keys), zoned=zoned),) if keys else ()
 
     def labels(self) -> list[str]:
         return keyed_labels(self.name, self.keys) or [f"{self.name}[{row}]" for row in range(len(self.values))]
@@ -53,6 +64,11 @@ class Dataset:
     def split(self, outputs: Any) -> dict[str, Any]:
         if self.name in self.parts:
             return {self.name: outputs}
+        if axes_of(outputs):  # a pandas or xarray object, whose rows are matched by their labels
+            layout = Layout({self.name: self.values.shape}, "output", {self.name: self._axes})
+            members = len(outputs) if np.ndim(outputs) > 1 else None
+            matched = split_outputs({self.name: outputs}, members, layout)[0]
+            outputs = matched if members else matched[0]
         array = host_floats(f"the output {self.name!r}", outputs)
         if array.shape[-1:] != self.values.shape:
             raise InputError(f"the output {self.name!r} has shape {array.shape}, but there are {len(self.values)} data")
@@ -90,7 +106,7 @@ def split(datasets: list[Dataset], outputs: Mapping[str, Any]) -> dict[str, Any]
 
 
 def datasets(section: Section) -> tuple[list[Dataset], dict[str, Any]]:
-    """The data, and the noise of each of their parts."""
+    """The data, and the arguments of `Problem` that state their noise and their limits."""
     found: list[Dataset] = []
     noise: dict[str, Any] = {}
     for name, content in section.content.items():
@@ -102,7 +118,8 @@ def datasets(section: Section) -> tuple[list[Dataset], dict[str, Any]]:
             section.refuse(f"the name {min(clash)!r} stands for two sets of data. Rename one", name)
         found.append(dataset)
         noise |= sds
-    return found, noise
+    sides = {part: each.sides[rows] for each in found if each.sides is not None for part, rows in each.parts.items()}
+    return found, problem_arguments(section, noise, sides)
 
 
 def _dataset(name: str, section: Section) -> tuple[Dataset, dict[str, Any]]:
@@ -114,15 +131,17 @@ def _dataset(name: str, section: Section) -> tuple[Dataset, dict[str, Any]]:
         form, path = TableFormat(**table_format(section)), section.existing("file", file)
         labelling = [*names, group] if group else names
         table = read_table(Source(path, file, form, [column, *noise_columns(section)], labelling, by_hand=True))
-        values = finite_numbers(table, column)
-        _check_measurements(section, table, column, values)
-        keys = [_keys(table, key, values) for key in names]
-        keys = told_apart(keys) if keys else []
+        values, sides = table.numbers_and_limits(table.index(column))
+        if (weights := weights_of(section, table, values)) is not None:
+            values[weights == 0] = np.nan
+        _check_measurements(section, table, column, finite(table, values))
+        keys = dict(zip(names, told_apart([_keys(table, key, values) for key in names]), strict=True))
         parts = _groups(_keys(table, group, values)) if group else {"": np.arange(len(values))}
-        sds = noise_of(section, table, parts, values)
+        sds = noise_of(section, Measured(table, values, keys), parts, weights)
     named = {f"{name}_{label}" if group else name: label for label in parts}
     rows = {part: parts[label] for part, label in named.items()}
-    dataset = Dataset(name, column, values, dict(zip(names, keys, strict=True)), rows)
+    sides[np.isnan(values)] = 0
+    dataset = Dataset(name, column, values, keys, rows, sides=sides if sides.any() else None)
     return dataset, {part: sds[label] for part, label in named.items()}
 
 

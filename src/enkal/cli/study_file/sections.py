@@ -50,7 +50,7 @@ class Section:
         except UnicodeError:
             raise InputError(f"{shown(file)} is not UTF-8 text. Save it as that") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            hint = ". Put a path with backslashes in single quotes" * bool(re.search(r"[Ee]scape|hex", str(error)))
+            hint = ". Put a path with backslashes in single quotes" if re.search(r"[Ee]scape|hex", str(error)) else ""
             raise InputError(f"{shown(file)} is not valid TOML: {error}{hint}") from None
 
     def allow(self, *keys: str) -> "Section":

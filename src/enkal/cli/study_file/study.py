@@ -82,7 +82,7 @@ class StudyFile:
             lambda: run_options(root.section("method")),
         )
         self.datasets, noise = data
-        return {"noise_sd": noise, "bounds": bounds, "constraints": limits}
+        return noise | {"bounds": bounds, "constraints": limits}
 
     def _from_control_file(self, setup: PestSetup) -> dict[str, Any]:
         self.prior, self.options, self.datasets = setup.prior.entries, setup.options, setup.data.datasets()

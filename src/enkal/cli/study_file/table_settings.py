@@ -40,7 +40,10 @@ def _checked(section: Section, key: str, column: Any) -> Any:
 
 def finite_numbers(table: Table, column: Column) -> Floats:
     """NaN where a cell says that it has no value."""
-    values = table.numbers(table.rows, table.index(column), missing_allowed=True)
+    return finite(table, table.numbers(table.rows, table.index(column), missing_allowed=True))
+
+
+def finite(table: Table, values: Floats) -> Floats:
     if np.isinf(values).any():
         raise InputError(f"{table.where(int(np.isinf(values).argmax()))}: a value is infinite")
     return values

@@ -13,7 +13,6 @@ from enkal.formats.source import Column, Source
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats
 
-_ROWS_AT_ONCE = 20_000
 _BYTES_IN_A_CELL = 10
 """About what a value takes in a text table, so that one limit holds for both."""
 _DEFAULT_FILL = 9.969209968386869e36
@@ -50,11 +49,8 @@ def table(source: Source) -> Table:
         columns = [each.transpose(*sizes).values.ravel() for each in spread]
     if not count:
         raise InputError(f"{source.name} has no values of {titles[0]!r}")
-    parts = []
-    for first in range(0, count, _ROWS_AT_ONCE):
-        rows = list(zip(*(column[first : first + _ROWS_AT_ONCE].tolist() for column in columns), strict=True))
-        parts.append(Grid.of_rows(rows, first + 1 + np.arange(len(rows))))
-    return Table(source, list(map(str, titles)), Grid.joined(parts), row_word="value")
+    grid = Grid.of_numbered(enumerate(zip(*columns, strict=True), 1))
+    return Table(source, list(map(str, titles)), grid, row_word="value")
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def table(source: Source) -> Table:
         file.seek(0)
         deque(islice(file, header.at + 1), maxlen=0)
         lines = _Lines(source, header, file)
-        found = only_values(Table(source, header.titles, Grid.joined(list(lines.grids())), header.separator))
+        found = only_values(Table(source, header.titles, Grid.joined(lines.grids()), header.separator))
     found.ends_abruptly = lines.ends_abruptly
     if source.by_hand and header.separator == "," and not source.form.decimal:
         _refuse_split_numbers(found)

@@ -48,17 +48,14 @@ class Notation:
         return np.fromiter(map(known.__getitem__, texts), float, len(texts))
 
 
-def decimal_shown(blocks: Iterable[list[str]]) -> str | None:
+def decimal_shown(texts: Iterable[str]) -> str | None:
     """The mark of the first number that can be read with only one."""
-    for texts in blocks:
-        if not re.search("[.,]", "".join(texts)):
-            continue
-        for text in dict.fromkeys(texts):
-            if (grouped := _GROUPED.fullmatch(text)) and grouped["rest"]:
-                if grouped["rest"][0] != grouped["between"]:
-                    return grouped["rest"][0]
-            elif (mark := re.search("[.,]", text)) and is_number(text) and not _EITHER.fullmatch(text):
-                return mark[0]
+    for text in texts:
+        if (grouped := _GROUPED.fullmatch(text)) and grouped["rest"]:
+            if grouped["rest"][0] != grouped["between"]:
+                return grouped["rest"][0]
+        elif is_number(text) and not _EITHER.fullmatch(text) and (mark := re.search("[.,]", text)):
+            return mark[0]
     return None
 
 

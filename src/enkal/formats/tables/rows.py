@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from enkal.formats.source import Source
 from enkal.formats.tables.header import HEADER_WITHIN, header_among, lack_of_header
 from enkal.formats.tables.table import Table
 
-_ROWS_AT_ONCE = 10_000
 _MOST_UNIT_ROWS = 3
 """Loggers write units, then a statistic such as Avg, and programs draw a rule."""
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z]+[/!?]")
@@ -37,11 +36,7 @@ def table_of_rows(source: Source, rows: Iterable[Sequence[str]]) -> Table:
         titles, head = header.titles, head[header.at + 1 :]
     elif not head:
         raise InputError(f"{source.name} is empty")
-    parts, block = [], head + list(islice(numbered, _ROWS_AT_ONCE))
-    while block:
-        parts.append(Grid.of_rows([row for _, row in block], [line for line, _ in block]))
-        block = list(islice(numbered, _ROWS_AT_ONCE))
-    return only_values(Table(source, titles, Grid.joined(parts), row_word="row"))
+    return only_values(Table(source, titles, Grid.of_numbered(chain(head, numbered)), row_word="row"))
 
 
 def only_values(table: Table) -> Table:
@@ -62,8 +57,10 @@ def _repeated_headers(table: Table) -> list[int]:
     """A program that writes pages repeats the header on each, and perhaps the units."""
     grid, header = table.grid, Grid.of_rows([table.header], [0])
     as_long = grid.offsets[grid.firsts + grid.counts] - grid.offsets[grid.firsts] == header.offsets[-2]
-    alike = np.flatnonzero(as_long & (grid.initials[grid.firsts] == header.initials[0])).tolist()
-    repeats = [row for row in alike if grid.row(row) == table.header]
+    alike = np.flatnonzero(as_long)
+    for index, initial in enumerate(header.initials[:-1]):
+        alike = alike[grid.initials[grid.positions(alike, index)] == initial] if len(alike) else alike
+    repeats = [row for row in alike.tolist() if grid.row(row) == table.header]
     units = [grid.row(row) for row in _units(table)] if repeats else []
     under = [(row + at, cells) for row in repeats for at, cells in enumerate(units, 1)]
     return repeats + [row for row, cells in under if row < len(grid) and grid.row(row) == cells]
@@ -75,7 +72,7 @@ def _comments(table: Table) -> list[int]:
     if stated == "":
         return []
     marks = COMMENT_MARKS if stated is None else (stated,)
-    initials = Grid.of_rows([marks], [0]).initials[:-1]
+    initials = Grid.initials_of(marks)
     candidates = {row: grid.row(row) for row in np.flatnonzero(np.isin(grid.initials[grid.firsts], initials)).tolist()}
     marked = {
         row: cells

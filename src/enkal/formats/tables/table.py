@@ -16,6 +16,8 @@ from enkal.formats.tables.notation import Notation, decimal_shown, possible_thou
 from enkal.linalg.backend import Floats, Indices
 
 _DITTO = re.compile(r"[\"\u201c\u201d\u3003]|''|,,|ditto|do\.|-+\s?\"\s?-+", re.I)
+_LIMIT_SIGNS = {"<": -1, "\u2264": -1, ">": 1, "\u2265": 1}
+_BEFORE_A_LIMIT = "".join(_LIMIT_SIGNS) + "= "
 _SHAPE_HINTS = {
     ",": ". Decimal commas need quotes or another separator",
     " ": ". Blanks are taken to separate them. For columns of fixed width, set widths",
@@ -134,6 +136,22 @@ class Table:
             judged.add(case)
         return values
 
+    def numbers_and_limits(self, index: int) -> tuple[Floats, Floats]:
+        """A column of measurements, and each one's side: -1 for a cell such as <0.5, 1 for >1500, and otherwise 0."""
+        rows, form, sides = self.rows, self.source.form, np.zeros(len(self))
+        positions, values = self.grid.positions(rows, index), np.empty(len(self))
+        signed = np.flatnonzero(np.isin(self.grid.initials[positions], Grid.initials_of(list(_LIMIT_SIGNS))))
+        self.refuse_misshapen(rows, index)
+        for row, text in zip(signed.tolist(), self.grid.texts(positions[signed]), strict=True):
+            if text[0] in _LIMIT_SIGNS and not form.is_no_data_text(text):
+                notation = self.notation(index)
+                if (limit := notation.number(number := text.lstrip(_BEFORE_A_LIMIT))) is None:
+                    advice = why_no_number(number, notation.decimal) or ". Write its value, or list it under no_data"
+                    raise InputError(f"{self.where(row)}: the limit in {text[:40]!r} is not a number{advice}")
+                values[row], sides[row] = limit, _LIMIT_SIGNS[text[0]]
+        values[sides == 0] = self.numbers(rows[sides == 0], index, missing_allowed=True)
+        return values, sides
+
     def keys(self, index: int) -> KeyColumn:
         """A column that says which row is which. In a misshapen row the key is taken from where it would be."""
         if index not in self._keys:
@@ -159,27 +177,30 @@ class Table:
         return self._notations[columns]
 
     def _decimal(self, columns: Sequence[int]) -> str:
-        if shown := decimal_shown(self._blocks(columns)):
+        if next(self._texts(columns), None) is None:
+            return "."
+        if shown := decimal_shown(self._texts(columns)):
             return shown
         if self.separator == ",":  # a quoted "1,2" in another column is as likely a list as a number
             return "."
-        if shown := decimal_shown(self._blocks(sorted(set(self.used) - set(columns)))):
+        if shown := decimal_shown(self._texts(sorted(set(self.used) - set(columns)))):
             return shown
-        texts = (text for block in self._blocks(columns) for text in block)
-        usual = self.separator == ";" and self.source.by_hand
+        texts, usual = self._texts(columns, all_cells=True), self.separator == ";" and self.source.by_hand
         if self.separator != " " and (text := possible_thousands_point(texts, usual=usual)):
-            row = next(row for row in range(len(self)) if text in self.grid.row(row))
+            row = next(row for row in range(len(self)) if any(cell.endswith(text) for cell in self.grid.row(row)))
             raise InputError(
                 f"{self.where(row)}: {text} could be {parsed(text):g} or {text.replace('.', '')}. "
                 'Set decimal = "." for the first, or thousands = "." for the second'
             )
         return "."
 
-    def _blocks(self, columns: Sequence[int]) -> Iterator[list[str]]:
+    def _texts(self, columns: Sequence[int], *, all_cells: bool = False) -> Iterator[str]:
+        """Those that have a point or a comma, or else all, with few repeats and without the signs of limits."""
         rows = self.rows[~self.misshapen]
         for index in columns:
-            if len(rows := rows[self.grid.counts[rows] > index]):
-                yield from self.grid.blocks(self.grid.positions(rows, index))
+            positions = self.grid.positions(rows := rows[self.grid.counts[rows] > index], index)
+            for texts in self.grid.blocks(positions if all_cells else positions[self.grid.punctuated[positions] > 0]):
+                yield from (text.lstrip(_BEFORE_A_LIMIT) for text in dict.fromkeys(texts))
 
     def _standard_key(self, text: str, notation: Notation) -> str:
         if (standard := notation.standard(text)) is None and parsed(text) is not None:
