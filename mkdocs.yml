@@ -21,7 +21,7 @@ validation:
   anchors: warn
 nav:
   - Start: [index.md, getting-started.md, examples.md, choosing.md, terms.md, troubleshooting.md]
-  - Problems: [problems.md, fields.md, models.md, eit.md]
+  - Problems: [problems.md, noise.md, fields.md, models.md, eit.md]
   - Results: [verdicts.md, plots.md, predictions.md]
   - Running models: [command-line.md, study-file.md, programs.md, workers.md, store.md]
   - Sampling: [sampling.md, exact-samplers.md, particle-samplers.md]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from enkal.errors import FailedRunsError, listing
-from enkal.linalg.backend import Array, Flags, Floats, extremes, like, namespace, take, to_host
+from enkal.linalg.backend import Array, Flags, Floats, Indices, extremes, like, namespace, take, to_host
 from enkal.linalg.transform import Recombination
 from enkal.problem.likelihoods.likelihood import Likelihood
 
@@ -50,6 +50,11 @@ class Outputs:
     ok: Flags
     residuals: Floats
     chi_square: Floats
+
+    def taken(self, rows: Indices) -> "Outputs":
+        """Some of the runs."""
+        ran = (np.cumsum(self.ok) - 1)[rows[self.ok[rows]]]
+        return Outputs(self.values[rows], self.ok[rows], self.residuals[ran], self.chi_square[ran])
 
     def part(self, rows: slice) -> "Outputs":
         """Some consecutive runs."""

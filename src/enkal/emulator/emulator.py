@@ -1,6 +1,7 @@
 """An emulator of a model's outputs that is accurate near the runs which matter, and knows its own error."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,10 +28,20 @@ _WILD = 30
 _GAIN_FOR_SQUASHING = 3
 """Squashing hides the way to other modes, so it must divide the left-out error by this much to be chosen."""
 
+_MOST_LOG_STRETCH = 30.0
+"""Extrapolation is cut off here, so that squares of outputs stay finite."""
+
+_RIPPLE = 1.0
+"""The logarithm of the stretch is 0 near the relevant runs, but for ripples that are smaller than this."""
+
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
-    """An interpolant of outputs, each divided by its entry of `units`. `relevance` is that of its runs, best first."""
+    """Outputs as `units` times a squashed vector times a stretch. `relevance` is that of its runs, best first.
+
+    The interpolant's last column is the logarithm of the stretch, which undoes the squashing. Without it, far places
+    would seem only mediocre, and under heavy tails or an unknown noise their volume would outweigh a sharp peak.
+    """
 
     interpolant: Interpolant
     units: Floats
@@ -38,30 +49,64 @@ class Emulator:
     relevance: Floats
 
     def __call__(self, points: Floats) -> Floats:
-        return self.interpolant(points) * self.units
+        squashed, stretch = self.parts(points)
+        return squashed * stretch[:, None] * self.units
+
+    def parts(self, points: Floats) -> tuple[Floats, Floats]:
+        """The squashed outputs in units of `units`, and their stretch."""
+        return _parts(self.interpolant(points))
+
+    def with_pull_back(self, points: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """The outputs, and the map from a function's gradient in them to its gradient in the points."""
+        interpolant, batches = self.interpolant, list(self.interpolant.batches(points))
+        values, kernels = zip(*(interpolant.with_kernel(points[rows]) for rows in batches), strict=True)
+        squashed, stretch = _parts(np.vstack(values))
+        outputs = squashed * stretch[:, None] * self.units
+
+        def pull_back(gradient: Floats) -> Floats:
+            by_values = np.column_stack(
+                [gradient * stretch[:, None] * self.units, np.vecdot(gradient, outputs) * (stretch > 1)]
+            )
+            pairs = zip(batches, kernels, strict=True)
+            return np.vstack([interpolant.pull_back(points[rows], kernel, by_values[rows]) for rows, kernel in pairs])
+
+        return outputs, pull_back
+
+    @property
+    def _errors(self) -> Floats:
+        """Those of the squashed outputs, for each run when it is left out."""
+        return self.interpolant.left_out_errors[:, :-1]
 
     @property
     def typical_error(self) -> float:
         """The squared error of the relevant runs when left out, summed over the outputs."""
-        squares = np.square(self.interpolant.left_out_errors * self.units).sum(axis=1)
+        squares = np.square(self._errors * self.units).sum(axis=1)
         return float(np.average(np.sqrt(squares), weights=self.relevance)) ** 2
 
+    @property
+    def unexplained(self) -> float:
+        """The share of the variance among all of its runs, near and far, that it fails to predict."""
+        squashed = self.parts(self.interpolant.points)[0]
+        return float(np.square(self._errors).mean(axis=0).sum() / max(squashed.var(axis=0).sum(), 1e-300))
+
     def squared_error(self, points: Floats) -> Floats:
-        """What it expects in the interpolant: the predictive variance, scaled by the errors of the nearest runs."""
+        """What it expects in the squashed outputs: the predictive variance, scaled by the nearest runs' errors."""
         variance, kernel = self.interpolant.uncertainty(points)
         nearness = np.square(1 / (kernel**2 - 1 + 1e-9))
-        errors = self.interpolant.left_out_errors
-        ratios = np.vecdot(errors, errors) / self.interpolant.left_out_variance
+        ratios = np.vecdot(self._errors, self._errors) / self.interpolant.left_out_variance
         return variance * (nearness @ ratios) / nearness.sum(axis=1)
 
     @cached_property
     def error_axes(self) -> tuple[Floats, Floats]:
         """The share of the squared error along each principal axis of the left-out errors, and those axes."""
-        errors = self.interpolant.left_out_errors
-        squares = np.vecdot(errors, errors) + 1e-300
-        directions = errors * np.sqrt(self.relevance / squares)[:, None]
+        squares = np.vecdot(self._errors, self._errors) + 1e-300
+        directions = self._errors * np.sqrt(self.relevance / squares)[:, None]
         sizes, axes = np.linalg.eigh(directions.T @ directions / self.relevance.sum())
         return np.maximum(sizes, 0), axes
+
+
+def _parts(values: Floats) -> tuple[Floats, Floats]:
+    return values[:, :-1], np.exp(np.clip(values[:, -1] - _RIPPLE, 0, _MOST_LOG_STRETCH))
 
 
 def fit_emulator(
@@ -81,7 +126,13 @@ def fit_emulator(
     if lengths.max() > reach:
         loose_error, tight_error = (each.taken(subset).error(frame, starts[0]) for each in (loose, tight))
         examples = tight if _GAIN_FOR_SQUASHING * tight_error < loose_error else loose
+        if lengths.max() > loosely:  # squashing would bend a model that is linear, or nearly so
+            whole = _squashed(points, values, relevance, np.inf)
+            if whole.taken(subset).error(frame, starts[0]) < min(loose_error, tight_error):
+                examples = whole
     scales = learn(examples.taken(subset), frame, starts, _NEGLIGIBLE_SQUARE)
+    log_stretch = np.log((lengths + 1e-300) / (np.linalg.norm(examples.values, axis=1) + 1e-300))
+    examples = replace(examples, values=np.column_stack([examples.values, log_stretch]))
     return Emulator(examples.fit(frame, scales), units, scales, relevance)
 
 

@@ -7,14 +7,19 @@ from enkal.emulator.interpolant import Frame, Multiquadric
 from enkal.linalg.backend import Flags, Floats
 
 _MOST_CENTRES = 60
-# Prior sds of the log-odds' slope and of its bumps: from failures at random to a sharp, curved edge.
+"""Of the bumps. Half of them lie at the nearest failed runs."""
+
 _PRIORS = [(1e-3, 1e-3), (2.0, 1e-3), (100.0, 1e-3), (2.0, 4.0), (20.0, 20.0), (100.0, 100.0), (20.0, 400.0)]
+"""Prior sds of the log-odds' slope and of its bumps: from failures at random to a sharp, curved edge."""
+
+_SHARP = 20.0
+"""Log-odds with at least this slope, in sds of the posterior, stand for an edge and not for a chance."""
 
 
 class Feasibility:
     """Bayesian logistic regression on linear and kernel features, with the prior that has the most evidence.
 
-    `points` come with the most relevant first.
+    `points` come with the most relevant first. If it `has_edge`, the model fails in a region and works outside it.
     """
 
     def __init__(self, points: Floats, ok: Flags, frame: Frame) -> None:
@@ -31,7 +36,8 @@ class Feasibility:
             _logistic(features, ok, np.repeat([3 + 2 * slope + bump, slope, bump], [1, width, self._whitener.shape[1]]))
             for slope, bump in _PRIORS
         ]
-        self._coefficients = max(fits, key=lambda fit: fit[0])[1]
+        best = int(np.argmax([evidence for evidence, _ in fits]))
+        self._coefficients, self.has_edge = fits[best][1], _PRIORS[best][0] >= _SHARP
 
     @staticmethod
     def _stretched(local: Floats) -> Floats:

@@ -38,9 +38,9 @@ class Examples:
 
 
 def plain_scales(dimension: int) -> list[Scales]:
-    """Starting points that favour no direction: for a smooth model, a less smooth one and a noisy one."""
+    """Starting points that favour no direction: for a smooth model, a less smooth one, a noisy one and a wavy one."""
     unit = np.eye(dimension) / np.sqrt(dimension)
-    return [Scales(0.15 * unit, 1e-8), Scales(0.6 * unit, 1e-5), Scales(0.4 * unit, 0.03)]
+    return [Scales(0.15 * unit, 1e-8), Scales(0.6 * unit, 1e-5), Scales(0.4 * unit, 0.03), Scales(5 * unit, 1e-3)]
 
 
 def learn(examples: Examples, frame: Frame, starts: Sequence[Scales], negligible: float) -> Scales:

@@ -1,6 +1,6 @@
 """The data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,13 @@ class Observations:
             each[self.layout.slices[key]].reshape(self.layout.shapes[key]) for each in (self.flat, self.sides)
         )
         return values, sides if sides.any() else None
+
+    def blocks(self) -> Iterator[tuple[str, slice]]:
+        """Each key that has data, and where they lie among the observed values."""
+        for key, at in self.layout.slices.items():
+            start, stop = np.searchsorted(self.positions, [at.start, at.stop]).tolist()
+            if start < stop:
+                yield key, slice(start, stop)
 
     def per_datum(self, argument: str, stated: Any, key: str) -> Floats:
         """Numbers that go with the data of one key, matched by label and shaped like them."""

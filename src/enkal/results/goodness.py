@@ -1,6 +1,5 @@
 """How well an answer fits the data, whatever the method and the noise, and what its verdict says of that."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +64,7 @@ class GoodnessOfFit:
 
     @property
     def fit(self) -> Fit:
-        rmse = {key: _root_mean_square(self._errors[at]) for key, at in self._blocks()}
+        rmse = {key: _root_mean_square(self._errors[at]) for key, at in self._observations.blocks()}
         return Fit(float(self.residuals @ self.residuals), self._observations.size, rmse)
 
     def judged(self, verdict: Verdict, dimension: int) -> Verdict:
@@ -73,7 +72,7 @@ class GoodnessOfFit:
         return self._with_outliers(self._with_misfit(verdict, dimension), dimension)
 
     def _with_misfit(self, verdict: Verdict, dimension: int) -> Verdict:
-        blocks = [(f" of {key!r}" if key else "", at) for key, at in self._blocks()]
+        blocks = [(f" of {key!r}" if key else "", at) for key, at in self._observations.blocks()]
         # Counts and limits lie in the middle of their probability, so their residuals are smaller than normal ones.
         coarse = self._observed_sides != 0
         if isinstance(self._likelihood, NoiseLikelihood):
@@ -129,13 +128,6 @@ class GoodnessOfFit:
         squares, mixes = np.linalg.eigh(changes @ changes.T)
         count = min(dimension, _MOST_DIRECTIONS, len(self.residuals) // 2, int(np.sum(squares > 1e-12 * squares[-1])))
         return np.linalg.qr(changes.T @ mixes[:, len(squares) - count :])[0]
-
-    def _blocks(self) -> Iterator[tuple[str, slice]]:
-        """Each key that has data, and where they lie among the observed values."""
-        for key, at in self._observations.layout.slices.items():
-            start, stop = np.searchsorted(self._observations.positions, [at.start, at.stop]).tolist()
-            if start < stop:
-                yield key, slice(start, stop)
 
 
 def _root_mean_square(values: Floats) -> float:

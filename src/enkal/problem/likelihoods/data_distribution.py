@@ -1,5 +1,6 @@
 """The distribution of one block of data, from either of SciPy's interfaces, continuous or discrete."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -46,13 +47,17 @@ class DataDistribution:
             return density
         below, above = self._tails(values)
         tail = np.where(sides < 0, below, above)
-        # SciPy's tails underflow long before its densities, which then still show the way to a better fit.
-        return np.where((sides == 0) | np.isneginf(tail), density, tail)
+        if (underflowed := np.isneginf(tail) & (sides != 0)).any():
+            # SciPy's tails underflow long before its densities, which then still show the way to a better fit.
+            lower, upper = self.support()
+            tail = np.where(underflowed & np.where(sides < 0, values > lower, values < upper), density, tail)
+        return np.where(sides == 0, density, tail)
 
     def _tails(self, values: Floats) -> tuple[Floats, Floats]:
         """The log of the probabilities of lying strictly below and strictly above each value."""
         return self._call("logcdf", np.ceil(values) - 1 if self.is_discrete else values), self._call("logsf", values)
 
+    @np.errstate(invalid="ignore")  # a datum that was not observed is NaN
     def normal_scores(self, values: Floats, sides: Floats | None = None) -> Floats:
         """Quantile residuals (Dunn and Smyth 1996). A count or a limit is put in the middle of its probability."""
         below, above = self._tails(values)
@@ -74,8 +79,9 @@ class DataDistribution:
         return self._call("ppf", levels)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
-        """Of that shape for each member. They are NaN where the parameters are invalid, which `rvs` would refuse."""
+        """Of that shape for each member. They are NaN where the parameters are invalid."""
         shape = (self._members, *shape)
-        if hasattr(self._given, "rvs") and not np.isnan(self.support()).any():
-            return self._given.rvs(shape, random_state=rng).astype(float)
+        # rvs is far quicker, but the newer interface lacks it, and it refuses invalid parameters and trials as floats.
+        with suppress(AttributeError, TypeError, ValueError):
+            return self._given.rvs(size=shape, random_state=rng).astype(float)
         return self.quantiles(rng.random(shape))

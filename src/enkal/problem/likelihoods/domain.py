@@ -50,7 +50,8 @@ class Domain:
 
     def tidied(self, outputs: Floats) -> Floats:
         """Whole rows, with only those outputs moved inside that are on the edge."""
-        if not self.positive.any():
+        least, most = (extreme.reduce(outputs, axis=0, initial=0.5) for extreme in (np.fmin, np.fmax))
+        if not ((self.positive & (least < LEAST)) | (self.chance & (most > MOST))).any():
             return outputs
         tidy = self.clipped(outputs)
         with np.errstate(invalid="ignore"):

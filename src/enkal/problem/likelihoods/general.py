@@ -28,6 +28,9 @@ PerDatum = Callable[[DataDistribution, str], Floats]
 _TRIAL = 0.4
 """An output that is valid as a mean, a scale and a chance alike. The noise is tried on it before any run."""
 
+_AT_ONCE = 2**20
+"""Outputs for one call of the user's function. SciPy takes as long to set up a distribution as to evaluate 30,000."""
+
 
 class NoiseLikelihood(Likelihood):
     """A product over the data of the densities that the user's distributions give.
@@ -169,7 +172,7 @@ class NoiseLikelihood(Likelihood):
             unknown = np.full((len(outputs), self.layout.size - data.size), np.nan)
             outputs = np.hstack([outputs[:, : data.size], unknown])
         result = np.empty((len(outputs), data.size))
-        for rows in blocks(len(outputs), self.layout.size):
+        for rows in blocks(len(outputs), self.layout.size, _AT_ONCE):
             named = by_name("outputs", self.layout.split(part := self.domain.tidied(outputs[rows])))
             for block in self._blocks:
                 given = block.distributions(named, {name: each[rows] for name, each in unknowns.items()}, data.shapes)

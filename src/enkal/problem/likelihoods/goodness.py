@@ -32,6 +32,15 @@ def fits_poorly(likelihood: Likelihood, outputs: Floats, dimension: int) -> bool
     return is_poor(float(squares.min()), known.sum() + dimension)
 
 
+def explains_little(likelihood: Likelihood, outputs: Floats) -> bool:
+    """Whether, in some block of data, no row of `outputs` explains half of the variance, and the noise is unknown."""
+    observations = likelihood.observations
+    squares = np.square(observations.observed(outputs) - observations.values)
+    return bool(likelihood.unknowns) and any(
+        squares[:, at].mean(axis=1).min() > observations.values[at].var() / 2 > 0 for _, at in observations.blocks()
+    )
+
+
 def outliers(residuals: Floats, directions: Floats) -> list[int]:
     """The data that stand out from the rest, the worst first, by the generalised test of Rosner (1983).
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import optimize, sparse, special
@@ -19,6 +21,9 @@ _STEP = 1e-4
 
 _NEGLIGIBLE = 0.003
 """A change in a log-density that no answer would show."""
+
+_LARGEST_LOG = 150.0
+"""Beyond any real output in any units, and small enough that squares and slopes stay finite."""
 
 _WIDEST_UNIT, _LONGEST_PULL = 2.0, 3.0
 """In logarithms or log-odds. A datum that says nothing of an output here may do so once that is e^2 times larger, and
@@ -42,15 +47,20 @@ class Link:
         linked[:, self.chance] -= np.log(1 - np.minimum(outputs[:, self.chance], MOST) + self.floor[self.chance])
         return linked
 
-    def inverse(self, linked: Floats) -> Floats:
-        """Always inside the domain."""
-        with np.errstate(over="ignore"):
-            raised = np.exp(linked) if self.positive.any() else linked
-        if self.chance.any():
-            raised = np.where(
-                self.chance, np.minimum(special.expit(linked) * (1 + 2 * self.floor), MOST + self.floor), raised
-            )
-        return np.where(self.positive, np.maximum(raised - self.floor, LEAST), linked)
+    def invert(self, linked: Floats) -> None:
+        """In place, and always to inside the domain."""
+        for at in self._stretches:
+            part, floor = linked[:, at], self.floor[at]
+            if self.chance[at.start]:
+                np.clip(special.expit(part) * (1 + 2 * floor) - floor, LEAST, MOST, out=part)
+            else:
+                np.maximum(np.exp(np.minimum(part, _LARGEST_LOG)) - floor, LEAST, out=part)
+
+    @cached_property
+    def _stretches(self) -> list[slice]:
+        """Consecutive columns that have the same link, other than the identity."""
+        edges = np.flatnonzero(np.diff(self.positive + 2 * self.chance, prepend=-1, append=-1)).tolist()
+        return [slice(start, stop) for start, stop in pairwise(edges) if self.positive[start]]
 
 
 class LocalLikelihood:
@@ -61,13 +71,14 @@ class LocalLikelihood:
     one Newton step from there would lead. They are a change of coordinates and no approximation: `log` is exact.
 
     Attributes:
+        here: The residuals of this run.
         information: The Fisher information at this run, a sparse matrix over the residuals and then the scores.
     """
 
     def __init__(self, likelihood: NoiseLikelihood, outputs: Floats, scores: Floats) -> None:
         self.likelihood, self.scores, self._outputs = likelihood, scores, outputs
         columns, domain = likelihood.columns, likelihood.domain
-        self.size = len(columns)
+        self.size, self._reads_all_in_order = len(columns), np.array_equal(columns, np.arange(len(outputs)))
         self._link = Link(domain.positive[columns], domain.chance[columns], np.zeros(self.size))
         read = np.nan_to_num(outputs[columns])
         widest = np.where(self._link.positive, _WIDEST_UNIT, self._block_sizes(read))
@@ -83,7 +94,7 @@ class LocalLikelihood:
             self._link = Link(self._link.positive, self._link.chance, np.where(self._link.positive, floor, 0))
             self._centre = self._link(read[None])[0]
             gradient = self._rescale(widest)
-        self._centre = self._centre + gradient * self._units
+        self._centre, self.here = self._centre + gradient * self._units, -gradient
 
     def _block_sizes(self, read: Floats) -> Floats:
         """For each column, the largest output of its block, or 1 if all are 0."""
@@ -119,8 +130,11 @@ class LocalLikelihood:
 
     def outputs(self, residuals: Floats) -> Floats:
         """The inverse of `residuals`, as whole rows. What the noise does not read is as in this run."""
+        self._link.invert(read := residuals * self._units + self._centre)
+        if self._reads_all_in_order:
+            return read
         outputs = np.tile(self._outputs, (len(residuals), 1))
-        outputs[:, self.likelihood.columns] = self._link.inverse(self._centre + residuals * self._units)
+        outputs[:, self.likelihood.columns] = read
         return outputs
 
     def log(self, residuals: Floats, scores: Floats) -> Floats:
@@ -149,7 +163,7 @@ class LocalLikelihood:
             step[columns] = _STEP
             with np.errstate(invalid="ignore"):
                 change = self._terms(points + step, data) - self._terms(points - step, data)
-            yield np.nan_to_num(change, posinf=0, neginf=0) / (2 * _STEP), owners
+            yield np.where(np.isfinite(change), change / (2 * _STEP), 0), owners
 
     def _terms(self, points: Floats, data: Floats | None = None) -> Floats:
         return self.likelihood.terms(self.outputs(points[:, : self.size]), points[:, self.size :], data)

@@ -34,7 +34,7 @@ class Acquisition:
 def acquisition(posterior: EmulatedPosterior, particles: Particles, rng: np.random.Generator) -> Acquisition:
     rows = rng.permutation(len(particles.path))[:_MOST_CANDIDATES]
     points, log_volume = particles.path[rows], particles.path_log_volume[rows] + np.log(len(particles.path) / len(rows))
-    log_expected, error = posterior.expected(points)
+    log_expected, error = posterior.expected(points, np.max(particles.log_density - log_prior(particles.points)))
     log_feasible, log_density = posterior.log_feasible(points), log_prior(points) + posterior.log_likelihood(points)
     log_mass = log_expected + log_prior(points) + log_volume + log_feasible
     in_doubt = np.minimum(error, 1) - np.expm1(log_feasible)

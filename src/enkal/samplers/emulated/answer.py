@@ -12,7 +12,7 @@ from enkal.samplers.emulated.check import LARGEST_SHIFT
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
 from enkal.samplers.emulated.state import Approximation, EmulatedState, Runs
 from enkal.samplers.emulated.training import TrainingSet
-from enkal.samplers.emulated.verification import is_explored
+from enkal.samplers.emulated.verification import MOST_PAST_EDGE, is_explored
 
 _ROUGH_FORECAST = 0.3
 """An emulator's error of this share of a forecast's sd would show in its intervals."""
@@ -28,8 +28,6 @@ def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator
     if runs.absurd.size:
         named = listing(runs.absurd, runs.absurd.size)
         verdict = verdict.noting(f"The runs with ids {named} gave absurdly large outputs, and count as failed.")
-    if state.outcome == "checked":
-        verdict = _with_failed_draws(verdict, state)
     if latest.inflation:  # cut short: go as far as the emulator's error allows
         posterior = refitted(training, latest, latest.inflation)
         error = posterior.emulator.typical_error / len(posterior.emulator.units)
@@ -68,19 +66,6 @@ def _predictions(study: Study, runs: Runs, draws: Floats, rng: np.random.Generat
     ]
 
 
-def _with_failed_draws(verdict: Verdict, state: EmulatedState) -> Verdict:
-    assert state.runs is not None
-    assert state.draws is not None
-    assert state.check is not None
-    ran = state.runs.ok[state.draws.rows[-state.check.runs :]]
-    if ran.all():
-        return verdict
-    return verdict.noting(
-        f"{np.sum(~ran)} of those {len(ran)} runs failed. If that was not chance, the posterior reaches an edge past "
-        "which the model fails, and some of the draws lie just beyond it."
-    )
-
-
 def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
     if latest.suspicion == "flat":
         reason = (
@@ -89,6 +74,12 @@ def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
         )
         return Verdict("unreliable", (reason,))
     check = state.check
+    if latest.suspicion == "unresolved" and state.done:
+        reason = (
+            "These draws put most of the data down to noise, and the model varies faster over the prior than the runs "
+            "could follow. A narrow region may fit far better: narrow the prior, or look for one with ek.optimize."
+        )
+        return Verdict("approximate", (reason,))
     if check and state.outcome == "checked":
         reason = (
             f"Checked against {check.runs} fresh runs ({check.weights}): weighting by the real model would move "
@@ -106,6 +97,8 @@ def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
         reason = "The model's own scatter was taken to be Gaussian, and the same throughout the posterior."
     elif not is_explored(latest):
         reason = "Where the emulator is unsure, the posterior may have mass that these draws lack."
+    elif latest.past_edge > MOST_PAST_EDGE:
+        reason = f"About {latest.past_edge:.0%} of the draws may lie past the edge of a region where the model fails."
     elif check:
         reason = f"The draws have settled, but {check.runs} fresh runs could not confirm them ({check.weights})."
     else:

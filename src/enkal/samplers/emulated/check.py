@@ -35,7 +35,7 @@ def distance(first: Floats, second: Floats) -> float:
 def pareto_k(weights: Floats) -> float:
     """The shape of a generalised Pareto fit to the largest weights (Zhang and Stephens 2009).
 
-    Above 0.7 their tail is too heavy for a weighted mean to be trusted (Vehtari et al. 2024).
+    It is drawn towards 0.5 with the weight of ten draws, which steadies it for few (Vehtari et al. 2024).
     """
     size = int(min(0.2 * len(weights), 3 * np.sqrt(len(weights))))
     ordered = np.sort(weights)
@@ -46,7 +46,7 @@ def pareto_k(weights: Floats) -> float:
     rates = 1 / tail[-1] + (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * tail[size // 4])
     shapes = np.log1p(-rates[:, None] * tail).mean(axis=1)
     rate = normalised(size * (np.log(-rates / shapes) - shapes - 1)) @ rates
-    return float(np.log1p(-rate * tail).mean())
+    return float(np.log1p(-rate * tail).sum() + 10 * 0.5) / (size + 10)
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ class Check:
     shift: float
     effective: float
     pareto_k: float
+
+    @property
+    def is_heavy_tailed(self) -> bool:
+        """Whether a weighted mean of so many runs cannot be trusted, by the limit of Vehtari et al. (2024)."""
+        return bool(self.pareto_k > min(0.7, 1 - 1 / np.log10(max(self.runs, 10))))
 
     @property
     def weights(self) -> str:

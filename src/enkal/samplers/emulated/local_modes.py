@@ -35,13 +35,16 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
     starts = _START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
     scores = np.tile(misfit.best_scores, (len(starts), 1))
 
+    def squashed(points: Floats) -> Floats:
+        return emulator.parts(points)[0] * emulator.units
+
     def cost(points: Floats) -> Floats:
-        return -misfit.log(emulator(points), scores) - log_prior(points - starts)
+        return -misfit.log(squashed(points), scores) - log_prior(points - starts)
 
     def expansion(points: Floats) -> LeastSquares:
-        residuals = emulator(points)
+        residuals = squashed(points)
         weights = np.sqrt(misfit.precisions(residuals))
-        slopes = emulator.interpolant.jacobians(points) * (weights * emulator.units)[:, None]
+        slopes = emulator.interpolant.jacobians(points)[:, :, :-1] * (weights * emulator.units)[:, None]
         return LeastSquares.of(slopes, -misfit.gradient(residuals, scores)[0] / weights, points - starts)
 
     return np.hstack([descended(cost, expansion, starts, _STEPS), scores])
@@ -51,14 +54,17 @@ def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles
     """From 0 to 1 for each mode: high if it could be as probable as the particles, and the emulator cannot tell."""
     emulator, (points, scores) = posterior.emulator, posterior.split(modes)
     some = posterior.split(particles.points)[0][:: len(particles.points) // 200]
-    residuals, errors = emulator(points), emulator.squared_error(points)
+    (squashed, stretch), errors = emulator.parts(points), emulator.squared_error(points)
     # The fit if the emulator errs in the data's favour, but no better than that of the particles.
-    squares = np.square(residuals / emulator.units).sum(axis=1)
-    excess = np.maximum(squares - np.median(np.square(emulator.interpolant(some)).sum(axis=1)), 0)
+    squares = np.square(squashed).sum(axis=1)
+    excess = np.maximum(squares - np.median(np.square(emulator.parts(some)[0]).sum(axis=1)), 0)
     hoped = squares - excess + np.maximum(np.sqrt(excess) - np.sqrt(_CAUTION * errors), 0) ** 2
-    log_likelihood = posterior.misfit.log(residuals * np.sqrt(hoped / (squares + 1e-300))[:, None], scores)
+    log_likelihood = posterior.misfit.log(
+        squashed * emulator.units * np.sqrt(hoped / (squares + 1e-300))[:, None], scores
+    )
     log_density = log_prior(modes) + log_likelihood + posterior.log_feasible(modes)
     plausible = np.exp(np.minimum(log_density - np.quantile(particles.log_density, 0.1), 0))
     usual = float(np.median(emulator.squared_error(some)))
     decisive = max(2 / posterior.precision, _DECISIVE_ERROR * usual)
-    return plausible * np.clip((errors - _USUAL_ERROR * usual) / decisive, 0, 1) ** 2
+    # Between runs that are all far off in different ways, the squashed outputs may cancel though nothing fits there.
+    return plausible / stretch * np.clip((errors - _USUAL_ERROR * usual) / decisive, 0, 1) ** 2

@@ -28,6 +28,9 @@ _ABSURD = 1e10
 _ENOUGH_TO_JUDGE = 10
 """If fewer than a fifth of this many first runs work, the fault is in the model or the prior and not in chance."""
 
+_PRIOR_EDGE = 4
+"""A run that lies more sds out than this tells little of the prior's bulk."""
+
 _MOST_STAGES, _MOST_RUNS, _FEWEST_ROUNDS = 100, 10_000, 20
 """The default budget, which is several times what hard problems have needed."""
 
@@ -75,6 +78,19 @@ class Emulated(Method[EmulatedState]):
                 "Or fix the model's seed and add its scatter to the noise"
             )
         return _exploring(study, EmulatedState(points=np.empty(0)), rng)
+
+    def start_from(
+        self, study: Study, points: Floats, outputs: Outputs, rng: np.random.Generator
+    ) -> EmulatedState | None:
+        if study.problem.stochastic:  # its runs must come in pairs
+            return None
+        distinct = np.sort(np.unique(points, axis=0, return_index=True)[1])
+        state = EmulatedState(
+            points=points[:0], runs=(runs := _with_runs(None, points[distinct], outputs.taken(distinct)))
+        )
+        if runs.ok.sum() < _fewest_runs(study.problem) or not _covers_prior(runs.points):
+            return _exploring(study, state, rng)
+        return _planning(study, *advanced(study, state, rng))
 
     def step(
         self, study: Study, state: EmulatedState, outputs: Outputs, rng: np.random.Generator
@@ -135,6 +151,15 @@ def _with_runs(runs: Runs | None, points: Floats, outputs: Outputs) -> Runs:
         absurd_above=limit,
         absurd=np.append(runs.absurd, len(runs.ok) + np.flatnonzero(outputs.ok & ~ok)),
     )
+
+
+def _covers_prior(points: Floats) -> bool:
+    """Whether earlier runs spread over the prior about as a first stage would, in every direction."""
+    inside = points[np.abs(points).max(axis=1) < _PRIOR_EDGE]
+    if len(inside) < stage_size(points.shape[1]):
+        return False
+    along = inside @ np.hstack([np.eye(points.shape[1]), np.linalg.eigh(np.atleast_2d(np.cov(inside.T)))[1]])
+    return bool(along.min(axis=0).max() < -1 and along.max(axis=0).min() > 1)
 
 
 def _exploring(study: Study, state: EmulatedState, rng: np.random.Generator) -> EmulatedState:

@@ -76,7 +76,7 @@ class GaussianMisfit:
 
 @dataclass(frozen=True, eq=False)
 class GeneralMisfit:
-    """The residuals are in units of the noise at the best run, so inflation divides the log-likelihood by 1 + itself.
+    """The residuals are in units of the noise at the best run. The log-likelihood is divided by 1 + `inflation`.
 
     `candidates` are rows of scores among which some suit any run. If the residuals were reduced, they are the
     components along `axes`, and then the length of what those leave out, which counts as Gaussian.
@@ -92,7 +92,14 @@ class GeneralMisfit:
         return self.local.scores
 
     def inflated(self, inflation: float) -> "GeneralMisfit":
-        return replace(self, inflation=inflation)
+        """So that errors of that variance cost about a half for each datum, as they would under Gaussian noise.
+
+        Heavy tails and an unknown scale make large errors cheap already, and such a likelihood is divided by less.
+        """
+        local = self.local
+        errors = np.sqrt(inflation) * np.outer([0, 1, -1], np.random.default_rng(0).choice([-1, 1], local.size))
+        here, *moved = GeneralMisfit(local, self.candidates).log(local.here + errors)
+        return replace(self, inflation=float(np.clip(2 * (here - np.mean(moved)) / local.size, 0, inflation)))
 
     def log(self, residuals: Floats, scores: Floats | None = None) -> Floats:
         if scores is None:
@@ -106,7 +113,9 @@ class GeneralMisfit:
 
     def gradient(self, residuals: Floats, scores: Floats) -> tuple[Floats, Floats]:
         whole = residuals if self.axes is None else residuals[:, :-1] @ self.axes.T
-        by_residuals, by_scores = np.hsplit(self.local.gradient(whole, scores), [self.local.size])
+        by_residuals, by_scores = np.hsplit(
+            np.clip(self.local.gradient(whole, scores), _IMPOSSIBLE, -_IMPOSSIBLE), [self.local.size]
+        )
         if self.axes is not None:
             by_residuals = np.column_stack([by_residuals @ self.axes, -residuals[:, -1]])
         return by_residuals / (1 + self.inflation), by_scores / (1 + self.inflation)

@@ -12,7 +12,7 @@ from enkal.samplers.emulated.check import positions
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import Draws, EmulatedState
-from enkal.samplers.emulated.verification import MOST_HIDDEN, is_explored
+from enkal.samplers.emulated.verification import MOST_HIDDEN, MOST_PAST_EDGE, is_explored
 
 _MOST_GAP_FILLERS = 8
 """Each fills a gap in every parameter at once, so many parameters need no more of them."""
@@ -51,6 +51,8 @@ def planned(
     points, (candidates, mode_points) = posterior.split(particles.points)[0], (acquisition.candidates, modes[0])
     probing = size // 4 if latest.inflation or latest.hidden > MOST_HIDDEN else min(size // 8, 4 + size // 24)
     searching = size // 2 if latest.inflation or not is_explored(latest) else size // 8
+    if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
+        probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
     at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling
     special = [

@@ -47,6 +47,13 @@ class EmulatedPosterior:
         points = self.split(particles)[0]
         return np.zeros(len(points)) if self.feasibility is None else self.feasibility.log(points)
 
+    def past_edge(self, particles: Floats) -> Floats:
+        """The chance that each lies in a region where the model fails, as against failing now and then anywhere."""
+        if self.feasibility is None or not self.feasibility.has_edge:
+            return np.zeros(len(particles))
+        log_feasible = self.log_feasible(particles)
+        return -np.expm1(np.minimum(log_feasible - np.median(log_feasible), 0))
+
     def log_likelihood(self, particles: Floats) -> Floats:
         """It includes the chance of success, since there is no mass where the model fails."""
         points, scores = self.split(particles)
@@ -54,36 +61,35 @@ class EmulatedPosterior:
 
     def with_gradient(self, particles: Floats) -> tuple[Floats, Floats]:
         """The log-likelihood, and the gradient of its smooth part, which leaves out the chance of success."""
-        (points, scores), interpolant, units = self.split(particles), self.emulator.interpolant, self.emulator.units
-        batches = list(interpolant.batches(points))
-        values, kernels = zip(*(interpolant.with_kernel(points[rows]) for rows in batches), strict=True)
-        residuals = np.vstack(values) * units
+        points, scores = self.split(particles)
+        residuals, pull_back = self.emulator.with_pull_back(points)
         by_residuals, by_scores = self.misfit.gradient(residuals, scores)
-        by_points = [
-            interpolant.pull_back(points[rows], kernel, by_residuals[rows] * units)
-            for rows, kernel in zip(batches, kernels, strict=True)
-        ]
         return self.misfit.log(residuals, scores) + self.log_feasible(points), np.hstack(
-            [np.vstack(by_points), by_scores]
+            [pull_back(by_residuals), by_scores]
         )
 
-    def expected(self, particles: Floats) -> tuple[Floats, Floats]:
+    def expected(self, particles: Floats, best: float) -> tuple[Floats, Floats]:
         """The log-likelihood averaged over the emulator's own error, and the sd of that error's effect on it.
 
-        Neither includes the chance of success.
+        Neither includes the chance of success. The average is a variational bound: the log-likelihood at the mean
+        square that the residuals have given the data, less the divergence of that distribution from the emulator's.
+        It is exact for known Gaussian noise. Unlike the fit at the most hopeful residuals, it does not take an
+        unknown noise level to zero. No place is hoped to fit better than `best`, for what is left there is noise.
         """
         (points, scores), (shares, axes) = self.split(particles), self.emulator.error_axes
-        along = self.emulator.interpolant(points) @ axes
-        spread = self.emulator.squared_error(points)[:, None] * shares * self.precision
-        shrunk = (along / np.sqrt(1 + spread)) @ axes.T * self.emulator.units
-        log_likelihood = self.misfit.log(shrunk, scores) - 0.5 * np.log1p(spread).sum(axis=1)
+        squashed, stretch = self.emulator.parts(points)
+        along = squashed @ axes * stretch[:, None]
+        spread = (self.emulator.squared_error(points) * stretch**2)[:, None] * shares * self.precision
+        pull = spread / (1 + spread)
+        likely = np.copysign(np.sqrt(np.square(along / (1 + spread)) + pull / self.precision), along)
+        divergence = (along**2 * self.precision * pull / (1 + spread) + np.log1p(spread) - pull).sum(axis=1) / 2
+        log_likelihood = np.minimum(self.misfit.log(likely @ axes.T * self.emulator.units, scores), best) - divergence
         return log_likelihood, np.sqrt((spread * (along**2 * self.precision / (1 + spread) + spread / 2)).sum(axis=1))
 
     @cached_property
     def precision(self) -> float:
         """That of the noise in the interpolant's units, which were chosen for an earlier inflation."""
-        interpolant = self.emulator.interpolant
-        best = self.emulator(interpolant.frame.centre + interpolant.local[:_BEST_RUNS] @ interpolant.frame.root)
+        best = self.emulator(self.emulator.interpolant.points[:_BEST_RUNS])
         return float(np.mean(self.misfit.precisions(best) * self.emulator.units**2))
 
 

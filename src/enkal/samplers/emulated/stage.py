@@ -1,27 +1,30 @@
 """One stage of the default sampler: refit the emulator, sample it, then stop or plan the next runs."""
 
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
 from enkal.core.method import Study
 from enkal.emulator.interpolant import Frame
 from enkal.linalg.backend import Floats
-from enkal.problem.likelihoods.goodness import fits_poorly
+from enkal.problem.likelihoods.goodness import explains_little, fits_poorly
 from enkal.samplers.emulated.acquisition import acquisition
 from enkal.samplers.emulated.check import LARGEST_SHIFT, distance
 from enkal.samplers.emulated.local_modes import local_modes, unresolved
 from enkal.samplers.emulated.particles import Particles, marginal_axes
 from enkal.samplers.emulated.plan import planned, planned_size
+from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
-from enkal.samplers.emulated.state import Approximation, EmulatedState
+from enkal.samplers.emulated.state import Approximation, EmulatedState, Suspicion
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.verification import judged
 from enkal.samplers.posterior import FLAT, log_prior
 
 _NEGLIGIBLE_INFLATION = 0.3
 """An inflation under this share of the noise's variance widens the posterior by under 15%, and is dropped."""
+
+_RESOLVED = 0.1
+"""An emulator that predicts all but this share of its runs' variance would show a place that fits far better."""
 
 
 def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tuple[EmulatedState, Floats]:
@@ -53,7 +56,8 @@ def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tu
         quiet_stages=last.quiet_stages + 1 if last and drift < LARGEST_SHIFT else 0,
         hidden=errors.hidden,
         unexplored=float(modes_unresolved.mean()),
-        suspicion="" if inflation else _suspicion(study, state.runs.values, particles),
+        past_edge=float(posterior.past_edge(particles.points).mean()),
+        suspicion="" if inflation else _suspicion(study, state.runs.values, posterior, particles),
     )
     state = replace(state, approximation=latest)
     if last and last.exact_stages:
@@ -63,13 +67,15 @@ def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tu
     return planned(study, state, posterior, particles, errors, (modes, modes_unresolved), rng)
 
 
-def _suspicion(study: Study, values: Floats, particles: Particles) -> Literal["", "flat", "poor fit"]:
+def _suspicion(study: Study, values: Floats, posterior: EmulatedPosterior, particles: Particles) -> Suspicion:
     if np.std(particles.log_density - log_prior(particles.points)) < FLAT:
         return "flat"
+    if study.problem.stochastic:
+        return ""
+    if fits_poorly(study.likelihood, values, study.problem.prior.size):
+        return "poor fit"
     return (
-        "poor fit"
-        if not study.problem.stochastic and fits_poorly(study.likelihood, values, study.problem.prior.size)
-        else ""
+        "unresolved" if posterior.emulator.unexplained > _RESOLVED and explains_little(study.likelihood, values) else ""
     )
 
 

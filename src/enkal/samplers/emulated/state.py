@@ -9,6 +9,10 @@ from enkal.core.method import State
 from enkal.linalg.backend import Flags, Floats, Indices
 from enkal.samplers.emulated.check import Check
 
+Suspicion = Literal["", "flat", "poor fit", "unresolved"]
+"""The fit does not respond to the parameters; or it is worse than the known noise allows; or an unknown noise has
+absorbed the data, while the model varies faster over the prior than the runs so far can follow."""
+
 
 @dataclass(frozen=True, eq=False)
 class Runs:
@@ -42,6 +46,7 @@ class Approximation:
         quiet_stages: How many stages in a row have left the particles where they were.
         hidden: The mass that the emulator's error may hide outside the particles, relative to theirs.
         unexplored: The share of the local modes at which a good fit can be neither confirmed nor ruled out.
+        past_edge: The share of the particles that are expected to lie where the model fails.
         suspicion: What suggests a better fit where no run has been, if anything does.
     """
 
@@ -56,7 +61,8 @@ class Approximation:
     quiet_stages: int
     hidden: float
     unexplored: float
-    suspicion: Literal["", "flat", "poor fit"]
+    past_edge: float
+    suspicion: Suspicion
 
 
 @dataclass(frozen=True, eq=False)

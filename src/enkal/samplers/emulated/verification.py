@@ -18,15 +18,17 @@ from enkal.samplers.posterior import log_prior
 MOST_HIDDEN = 0.03
 """A missing mode of this mass moves the 5% or 95% quantile by about the largest shift that is allowed."""
 
+MOST_PAST_EDGE, _SURELY_INSIDE = 0.015, 0.05
+"""The edge of a region where the model fails must be known so well that only the first share of the particles is
+expected beyond it. Those whose chance of that is over the second number are then left out, which moves no marginal
+by a tenth of an sd."""
+
 _MOST_UNEXPLORED = 0.01
 """A few of the hundreds of descents end somewhere odd whatever the emulator, so none at all would be too strict."""
 
 _GROWING_ALLOWANCE, _MOST_HIDDEN_ALLOWANCE = 1.5, 4
 """Each stage whose probes found nothing shows that the emulator overstates its error far away. So from the third
 on, both limits grow by the first factor; that on hidden mass by the second at most."""
-
-_LARGEST_PARETO_K = 0.7
-"""Vehtari et al. (2024)."""
 
 _FEWEST_CHECKED = 30
 """With fewer draws, a region of a tenth of the mass would escape them all one time in twenty."""
@@ -43,7 +45,7 @@ _PATIENCE = 15
 _HOPELESS_SD, _LEAST_PROGRESS = 1.3, 0.8
 """Log-weights with this sd keep under a fifth of their effective size, unless it shrinks faster than that factor."""
 
-_SEARCH_STAGES = {"": 0, "flat": 12, "poor fit": 5}
+_SEARCH_STAGES = {"": 0, "flat": 12, "poor fit": 5, "unresolved": 12}
 """Stages that search the whole prior before draws that are under suspicion are accepted."""
 
 
@@ -73,13 +75,13 @@ def judged(
         return replace(state, done=True, outcome="stochastic") if enough else state
     log_ratios = _log_posterior(study, runs, draws) - draws.log_densities
     state = replace(state, check=(best := _best_check(draws, log_ratios, expected_error)))
-    passed = best.runs >= _FEWEST_CHECKED and best.shift < LARGEST_SHIFT and best.pareto_k < _LARGEST_PARETO_K
-    if passed and latest.drift < LARGEST_SHIFT and is_explored(latest):
+    passed = best.runs >= _FEWEST_CHECKED and best.shift < LARGEST_SHIFT and not best.is_heavy_tailed
+    if passed and latest.drift < LARGEST_SHIFT and latest.past_edge < MOST_PAST_EDGE and is_explored(latest):
         # The emulator is right. A second, independent sample shows whether it has been sampled well.
         second = sampled(posterior, latest, (3 if latest.particles.shape[1] <= 8 else 2) * PARTICLES, rng).points
         axes = marginal_axes(posterior, latest.particles)
         if distance(latest.particles @ axes, second @ axes) < LARGEST_SHIFT:
-            final = rng.permutation(second)[: 2 * PARTICLES]
+            final = rng.permutation(second[posterior.past_edge(second) < _SURELY_INSIDE])[: 2 * PARTICLES]
             latest = replace(
                 latest, particles=final, unknowns=noise_draws(study, runs, training, posterior, final, rng)
             )
@@ -87,7 +89,8 @@ def judged(
     late = np.arange(len(log_ratios) // 5, len(log_ratios))
     if is_explored(latest) and np.isfinite(log_ratios[late]).any():
         weights = normalised(log_ratios[late])
-        if effective_size(weights) >= _ENOUGH_EFFECTIVE and pareto_k(weights) < _LARGEST_PARETO_K:
+        weighted = Check(len(weights), best.shift, effective_size(weights), pareto_k(weights))
+        if weighted.effective >= _ENOUGH_EFFECTIVE and not weighted.is_heavy_tailed:
             # The emulator stays imperfect, but as a proposal it has given enough true runs to resample.
             chosen = rng.permutation(late[resample(weights, PARTICLES, rng)])
             rows, final = draws.rows[chosen], draws.particles[chosen]
@@ -98,7 +101,7 @@ def judged(
                 outcome="weighted",
                 resampled=rows,
                 approximation=replace(latest, particles=final, unknowns=unknowns),
-                check=Check(len(weights), best.shift, effective_size(weights), pareto_k(weights)),
+                check=weighted,
             )
     if latest.exact_stages > _PATIENCE and _is_hopeless(log_ratios):
         return replace(state, done=True, outcome="stalled")
@@ -122,7 +125,7 @@ def _best_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Chec
         check(log_ratios[rows], draws.positions[rows], draws.stages[rows], expected_error)
         for rows in (draws.stages >= first for first in firsts)
     ]
-    return min(checks, key=lambda each: (each.runs < _FEWEST_CHECKED, each.pareto_k >= _LARGEST_PARETO_K, each.shift))
+    return min(checks, key=lambda each: (each.runs < _FEWEST_CHECKED, each.is_heavy_tailed, each.shift))
 
 
 def _is_hopeless(log_ratios: Floats) -> bool:
