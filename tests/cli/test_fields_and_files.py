@@ -148,3 +148,14 @@ def test_a_map_has_the_first_row_at_the_top_and_the_first_column_at_the_left(pla
     assert (ax.transData + ax.transAxes.inverted()).transform(corner).tolist() == pytest.approx([0, 1])
     assert abs(ax.dataLim.width / ax.dataLim.height) == pytest.approx(50 / 80 if placed else 5 / 4)
     plt.close(ax.figure)
+
+
+def test_a_model_is_its_folder_and_a_chain_of_commands(enkal):
+    chain = '[["cp", "input.txt", "copy.txt"], ["awk", "-f", "model.awk", "copy.txt"]]\nfolder = "."\nfiles = ["*.awk"]'
+    enkal.edit('["awk", "-f", "model.awk", "input.txt"]', chain)
+    enkal("run", "--max-runs", 6)
+    Path("notes.txt").write_text("later")
+    enkal.edit("[model]", "[model]\ntimeout = 60")
+    assert enkal.json("run")["runs"] == 18
+    enkal.edit("import numpy", "import  numpy", "model.py")
+    assert "file model.py" in enkal.json("status")["store"]

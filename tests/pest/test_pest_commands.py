@@ -176,3 +176,8 @@ def test_a_job_array(case):
         told = case.json("tell", "case.toml")
     assert told["done"]
     assert len(case.table("obs")["h9"]) == 4
+
+
+def test_a_rule_fails_a_run_that_exits_well(case):
+    case.write(**{"case.toml": 'pest.file = "case.pst"\nmodel.fail_if = [{ file = "model.out", contains = "head" }]'})
+    assert case("check", "case.toml").status == 1

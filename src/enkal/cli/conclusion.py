@@ -31,8 +31,7 @@ def concluded(study: StudyFile, result: Result, realisations: pest_results.Reali
     """Writes a study's results, and reports them. `realisations` are for a control file's ensemble files."""
     folder = study.places.results
     folder.mkdir(exist_ok=True)
-    result, labels = _without(result, stale := study.stale_forecasts()), study.labels
-    result = replace(result, verdict=replace(result.verdict, reasons=_reasons(result, labels)))
+    result, labels, stale = as_reported(result, study), study.labels, study.stale_forecasts()
     result.save(folder / "result.npz")
     forecasts = {name: array for name, array in result.predictions.items() if name not in result.data}
     if result.samples is None:
@@ -78,6 +77,12 @@ def concluded(study: StudyFile, result: Result, realisations: pest_results.Reali
     return Report(text, data, Exit.UNRELIABLE if result.verdict.level == "unreliable" else Exit.OK)
 
 
+def as_reported(result: Result, study: StudyFile) -> Result:
+    """Without forecasts that have changed since the runs, and with its reasons in the terms of the command line."""
+    result = _without(result, study.stale_forecasts())
+    return replace(result, verdict=replace(result.verdict, reasons=_reasons(result, study.labels)))
+
+
 def saved_result(study: Places) -> Result:
     if not (path := study.results / "result.npz").exists():
         raise InputError(f"{shown(study.file)} has no result yet. First: {study.command('run')}")
@@ -119,8 +124,6 @@ def _pest_files(
 
 
 def _reasons(result: Result, labels: Mapping[str, str]) -> tuple[str, ...]:
-    """The verdict's, in the terms of the command line."""
-
     def renamed(text: str) -> str:
         for key in {name.rpartition("[")[0] for name in labels}:
             text = re.sub(rf"(?<!\w){re.escape(key)}\[[\d, ]+\]", lambda found: labels.get(found[0], found[0]), text)

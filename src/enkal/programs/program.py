@@ -17,6 +17,7 @@ from enkal.programs.commands import commands_of, in_turn
 from enkal.programs.folder import ModelFolder, is_enkals_own
 from enkal.programs.launcher import Launcher, Shapes
 from enkal.programs.outputs import Output, inside_folder
+from enkal.programs.rules import FailIf
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -35,6 +36,7 @@ class Program:
         files: Files and folders that are copied into each run's folder. A name may be a pattern, such as "*.dat".
         links: Large ones that the program only reads, which are linked and not copied.
         base: The folder from which relative paths start. By default the current one.
+        fail_if: Rules that fail a run by what it wrote, although its exit status is 0.
         keep_folders: Whether to keep the folders of runs that worked. Those of failed runs are kept anyway: all in
             a store, and the first five in the temporary folder.
     """
@@ -50,6 +52,7 @@ class Program:
         files: Sequence[PathLike] = (),
         links: Sequence[PathLike] = (),
         base: PathLike = ".",
+        fail_if: Sequence[FailIf] = (),
         keep_folders: bool = False,
     ) -> None:
         for name, value in {"files": files, "links": links}.items():
@@ -58,6 +61,9 @@ class Program:
         if not isinstance(templates, Mapping | None):
             raise InputError("templates must map each input file to its template, as in {'input.txt': 'input.tpl'}")
         self.base, self.keep_folders = Path(base).expanduser().absolute(), keep_folders
+        if not isinstance(fail_if, list | tuple) or not all(isinstance(rule, FailIf) for rule in fail_if):
+            raise InputError(f"fail_if must be a list of ek.FailIf, not {fail_if!r}")
+        self.fail_if = fail_if
         self._lone = not isinstance(outputs, Mapping)
         named = outputs if isinstance(outputs, Mapping) else {"": outputs}
         self.outputs = {name: out if isinstance(out, Output) else Output(out) for name, out in named.items()}
@@ -117,7 +123,14 @@ class Program:
         for name, output in self.outputs.items():
             parts[f"output settings for {name}" if name else "output settings"] = sources.text_digest(output.identity())
         parts |= {f"template for {target}": sources.text_digest(each.text) for target, each in self._templates.items()}
-        return parts | {name: sources.digest(path) for name, path in self.sources().items()}
+        return parts | self._common_fingerprints()
+
+    def _common_fingerprints(self) -> dict[str, str]:
+        """Those of the files and the rules, which every kind of program has."""
+        parts = {name: sources.digest(path) for name, path in self.sources().items()}
+        if self.fail_if:
+            parts["rules that fail a run"] = sources.text_digest(*(rule.identity() for rule in self.fail_if))
+        return parts
 
     def sources(self) -> dict[str, Path]:
         """What is read again for each run."""
@@ -146,7 +159,7 @@ class Program:
             copy(source, sources.made_room(folder, target))
         for target, source in self._linked.items():
             sources.made_room(folder, target).symlink_to(source)
-        sources.write_inputs(folder, texts, self.output_files())
+        sources.write_inputs(folder, texts, self._written())
 
     def output_files(self) -> list[str]:
         """What a run must leave in its folder."""
@@ -154,6 +167,8 @@ class Program:
 
     def read(self, folder: Path, data: Shapes) -> Any:
         """Where there are data, a forecast that cannot be read fails no run: its error stands in its place."""
+        for rule in self.fail_if:
+            rule.check(folder)
         outputs: dict[str, Any] = {}
         for name, output in self.outputs.items():
             try:
@@ -168,7 +183,8 @@ class Program:
         return placeholders(parameters, seed)
 
     def _written(self) -> set[str]:
-        return {*self._templates, *self.output_files(), *[self._json or ""]} - {""}
+        """The files that each run must have afresh."""
+        return {*self._templates, *self.output_files(), *(rule.file for rule in self.fail_if), self._json or ""} - {""}
 
     def _template(self, source: PathLike) -> Template:
         if not (path := sources.existing("the template", self.base, source)).is_file():

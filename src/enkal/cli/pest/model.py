@@ -6,11 +6,13 @@ from pathlib import Path
 from enkal.cli.pest.program import PestProgram
 from enkal.cli.pest.values import Assignment, Borrowed
 from enkal.cli.study_file.models import ModelSettings
+from enkal.cli.study_file.rules import fail_rules
 from enkal.cli.study_file.sections import Section
 from enkal.formats.pest.control import Control
 from enkal.linalg.backend import Indices
 from enkal.store.store import Store
 
+_KEYS = ("timeout", "retries", "version", "links", "fail_if", "keep_folders")
 _SECONDS_IN_A_MINUTE = 60
 
 
@@ -24,11 +26,7 @@ class PestModel(ModelSettings):
         settings: Collection[Path],
         store: Path,
     ) -> None:
-        self.section = section = root.section("model").allow("timeout", "retries", "keep_folders", "links", "version")
-        self.stochastic = self.vectorized = False
-        self.version = section.get("version", "text", default=None)
-        self.timeout = section.get("timeout", "a number", default=None)
-        self.retries = section.get("retries", "a whole number", default=0)
+        self._read_calling(section := root.section("model").allow(*_KEYS))
         if self.timeout is None and (minutes := control.options.positive("overdue_giveup_minutes")):
             self.timeout = minutes * _SECONDS_IN_A_MINUTE
         self.forward = PestProgram(
@@ -38,7 +36,6 @@ class PestModel(ModelSettings):
             settings=settings,
             linked=[section.existing("links", path) for path in section.get("links", "a list of texts", default=[])],
             counted=Store(store).model(),
+            fail_if=fail_rules(section),
             keep_folders=section.get("keep_folders", "true or false", default=False),
         )
-        with section.blamed():
-            self.calling()

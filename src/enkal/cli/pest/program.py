@@ -1,7 +1,7 @@
 """The model of a control file, as a program: templates in, commands run, instructions out."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ from enkal.formats.pest.templates import Speller
 from enkal.jobs import Job, ModelError
 from enkal.linalg.backend import Floats, Indices
 from enkal.problem.fingerprint import fingerprint
-from enkal.programs.files import digest, text_digest, write_inputs
+from enkal.programs.files import text_digest, write_inputs
 from enkal.programs.folder import ModelFolder
 from enkal.programs.launcher import Shapes
 from enkal.programs.program import Program
+from enkal.programs.rules import FailIf
 
 _EQUATIONS = ".enkal-prior-information"
 """The left sides of the equations, which are outputs too. They wait in the run's folder until the others are read."""
@@ -41,9 +42,11 @@ class PestProgram(Program):
         settings: Collection[Path] = (),
         linked: Collection[Path] = (),
         counted: Collection[str] = (),
+        fail_if: Sequence[FailIf] = (),
         keep_folders: bool = False,
     ) -> None:
         self.base, self.keep_folders, self._assignment, self._places = control.folder, keep_folders, assignment, places
+        self.fail_if = fail_if
         parameters, observations = control.parameters, control.observations
         self._command = shell_command(control.commands, self.base)
         self._lines = [line.text for line in control.commands]
@@ -61,8 +64,7 @@ class PestProgram(Program):
         self._order = np.argsort([index[each.text] for _, file in self._instructions for each in file.observations])
         pests_own = [path for path in self.base.iterdir() if path.suffix.lower() in _PESTS_OWN]
         settings = [*control.files, *settings, *pests_own]
-        written = [*self._templates_of, *self.output_files()]
-        self.folder: ModelFolder = ModelFolder(self.base, left_out=written, linked=[*linked, *settings])
+        self.folder: ModelFolder = ModelFolder(self.base, left_out=self._written(), linked=[*linked, *settings])
         self.folder.disregard(settings, counted)
 
     def check(self, parameters: Any, stochastic: bool, data: Shapes, *, all_used: bool = True) -> None:
@@ -82,7 +84,7 @@ class PestProgram(Program):
             "instructions": text_digest(*(name + file.text for name, file in self._instructions)),
         }
         parts |= {f"template for {name}": text_digest(file.text) for name, file in self._templates_of.items()}
-        return parts | {name: digest(path) for name, path in self.sources().items()}
+        return parts | self._common_fingerprints()
 
     def sources(self) -> dict[str, Path]:
         return {f"program {name}": path for name, path in self._programs.items()} | self.folder.sources()
@@ -101,13 +103,18 @@ class PestProgram(Program):
 
     def fill(self, folder: Path, texts: Mapping[str, str]) -> None:
         self.folder.copy_into(folder)
-        write_inputs(folder, texts, self.output_files())
+        write_inputs(folder, texts, self._written())
 
     def output_files(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self._instructions))
 
     def read(self, folder: Path, data: Shapes) -> dict[str, Floats]:
+        for rule in self.fail_if:
+            rule.check(folder)
         values = [value for name, file in self._instructions for value in file.read(located(folder, name), name)]
         sides = json.loads((folder / _EQUATIONS).read_bytes()) if self._equations.shape[0] else []
         outputs = np.concatenate([np.array(values)[self._order], sides])
         return {key: outputs[at] for key, at in self._places.items()}
+
+    def _written(self) -> set[str]:
+        return {*self._templates_of, *self.output_files(), *(rule.file for rule in self.fail_if)}

@@ -23,6 +23,7 @@ count = 1   # runs at a time on this machine. For a cluster, replace it with:
 
 [model]
 # timeout = 3600   # seconds after which a run counts as failed
+# fail_if = [{{ file = "mfsim.lst", lacks = "Normal termination" }}]   # what a failed run writes
 # links = ["rainfall"]   # large files and folders that the model only reads, which are then not copied for each run
 
 # Another prior for a parameter or a group, before scale and offset; or a number, at which it is held fixed.

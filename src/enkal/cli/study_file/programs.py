@@ -1,13 +1,16 @@
 """A model that is a command, with its [model.outputs] and [forecasts]."""
 
+import glob
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from enkal.cli.places import Places
 from enkal.cli.study_file.datasets import Dataset, split
 from enkal.cli.study_file.priors import Fixed, fixed_digests
+from enkal.cli.study_file.rules import fail_rules
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.cli.study_file.table_settings import FORMAT_KEYS, column_at, columns_at, table_format
 from enkal.formats.keys.columns import key_text
@@ -15,6 +18,7 @@ from enkal.programs.files import text_digest
 from enkal.programs.launcher import Shapes
 from enkal.programs.outputs import Output, is_table
 from enkal.programs.program import Program
+from enkal.store.store import Store
 
 TIME_KEYS = {"start": ("a date", "text"), "time_unit": ("text",)}
 
@@ -61,11 +65,12 @@ def _plain(key: Any) -> float | str:
 
 
 def program(section: Section, forecasts: Section, datasets: list[Dataset] | None, fixed: Fixed) -> Program:
-    outputs, templates, paths, command = gathered(
+    outputs, templates, paths, command, rules = gathered(
         partial(_outputs, section, forecasts, datasets),
         partial(_templates, section.section("templates")),
         partial(_paths, section),
         partial(_command, section),
+        partial(fail_rules, section),
     )
     with section.blamed():
         made = DatasetProgram(
@@ -73,23 +78,29 @@ def program(section: Section, forecasts: Section, datasets: list[Dataset] | None
             outputs=outputs,
             templates=templates,
             json_input=section.get("json_input", "text", default=None),
+            folder=section.get("folder", "text", default=None),
+            fail_if=rules,
             base=section.file.parent,
             keep_folders=section.get("keep_folders", "true or false", default=False),
             **paths,
         )
     made.datasets, made.fixed = datasets or [], fixed
+    if made.folder:
+        made.folder.disregard([section.file], Store(Places(section.file).store).model())
     return made
 
 
-def _command(section: Section) -> list[str]:
+def _command(section: Section) -> list[Any]:
     if isinstance(section.content["command"], str):
         section.refuse('must be a list of words, such as ["./model", "input.txt"]; no shell reads it', "command")
-    return section.get("command", "a list of texts")
+    is_chain = any(isinstance(each, list) for each in section.get("command", "a list"))
+    return section.get("command", "a list" if is_chain else "a list of texts")
 
 
 def _paths(section: Section) -> dict[str, list[str]]:
     paths = {key: section.get(key, "a list of texts", default=[]) for key in ("files", "links")}
-    gathered(*(partial(section.existing, key, path) for key, listed in paths.items() for path in listed))
+    plain = ((key, path) for key, listed in paths.items() for path in listed if glob.escape(path) == path)
+    gathered(*(partial(section.existing, key, path) for key, path in plain))
     return paths
 
 
