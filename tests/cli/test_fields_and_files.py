@@ -128,11 +128,11 @@ def test_mistakes_name_their_key(enkal, text, message):
 
 
 def test_a_message_speaks_of_the_files_keys(enkal):
-    enkal.edit("sd = 2 }", "sd = 2, bounds = [0, 3] }")
-    message = enkal("check").err
-    assert "normal with a lower and an upper" in message
-    assert "stats." not in message
-    assert "ek." not in message
+    length = '{ prior = "normal", mean = 5, sd = 1 }'
+    Path("problem.toml").write_text(f"{STUDY}{GRID}mean = 0\nsd = 1\nlength = {length}")
+    assert enkal("check").err.endswith(
+        "parameters.k: the prior of length allows values under 0. Try lognormal or uniform\n"
+    )
 
 
 @pytest.mark.parametrize("placed", [True, False])

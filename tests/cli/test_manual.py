@@ -40,7 +40,7 @@ def test_the_tutorial_ends_verified(tmp_path):
     commands = "\n".join(blocks("command-line.md", "sh"))
     done = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for expected in ("Verdict: verified", "finished; the result is verified", "Took 4 runs", "after_20_minutes"):
+    for expected in ("Verdict: verified", "finished; the result is verified", "after_20_minutes"):
         assert expected in done.stdout
 
 

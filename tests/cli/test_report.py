@@ -59,3 +59,16 @@ def test_the_report_names_what_it_does_not_draw(enkal, monkeypatch):
     page = Path("problem.results/report.html").read_text()
     assert "The values of first" in page
     assert "1 further field: second" in page
+
+
+def test_limits_and_dates_reach_the_fit_and_the_report(enkal):
+    enkal.use_model('[model]\nfunction = "model.py:simulate"')
+    enkal.edit('["well", "time"]', '["day"]')
+    levels = ("4.1", "<6", "5.4", "", "10.9")
+    Path("data.csv").write_text(
+        "day,level\n" + "".join(f"2024-03-0{at},{level}\n" for at, level in enumerate(levels, 1))
+    )
+    enkal("run")
+    row = enkal.rows("problem.results/fit.csv")[1]
+    assert (row["day"], row["limit"], row["data"]) == ("2024-03-02", "<", "6.0")
+    assert "report" in enkal.json("report")

@@ -1,7 +1,7 @@
 """A finished study: the files that it writes, and what it prints."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,14 @@ from enkal.cli.report import Exit, Report, as_json
 from enkal.cli.study_file.study import StudyFile
 from enkal.cli.wording import in_study_terms
 from enkal.errors import InputError, listing
+from enkal.formats.keys.columns import key_text
 from enkal.linalg.backend import Floats
 from enkal.results import display
 from enkal.results.contents import columns
 from enkal.results.result import Result
 from enkal.results.summary import blocks
 
+_LIMITS = {-1: "<", 1: ">"}
 _MOST_ROWS = 60
 """Of a table in the printed summary."""
 
@@ -152,16 +154,24 @@ def _write_fit(path: Path, study: StudyFile, result: Result) -> None:
     """Each key has a column of its own, so that a spreadsheet can plot against it."""
     wanted = ("model",) if result.samples is None else STATISTICS  # an optimiser's spread means nothing
     keys = list(dict.fromkeys(key for each in study.datasets for key in each.keys))
-    rows = (
-        [label, *(each.keys[key][at] if key in each.keys else None for key in keys), datum, *row[: len(wanted)]]
-        for each in study.datasets
-        for at, (label, datum, row) in enumerate(
-            zip(each.labels(), each.values.tolist(), statistics(each.joined(result.predictions)), strict=True)
-        )
-    )
-    own = ["name", "data", *wanted]
+    has_limits = any(each.sides is not None for each in study.datasets)
+
+    def rows() -> Iterator[list[Any]]:
+        for each in study.datasets:
+            for at, (label, row) in enumerate(
+                zip(each.labels(), statistics(each.joined(result.predictions)), strict=True)
+            ):
+                places = [_as_cell(each.keys[key][at]) if key in each.keys else None for key in keys]
+                limit = [None if each.sides is None else _LIMITS.get(each.sides[at])] if has_limits else []
+                yield [label, *places, *limit, each.values[at].item(), *row[: len(wanted)]]
+
+    own = ["name", *(["limit"] if has_limits else []), "data", *wanted]
     titles = [f"key {key}" if isinstance(key, int) or key in own else key for key in keys]
-    write_csv(path, [own[0], *titles, *own[1:]], rows)
+    write_csv(path, [own[0], *titles, *own[1:]], rows())
+
+
+def _as_cell(key: Any) -> float | str:
+    return key if isinstance(key, float) else key_text(key)
 
 
 def _best_fit(result: Result, forecasts: Mapping[str, Floats], labels: Mapping[str, str]) -> dict[str, list[float]]:

@@ -63,7 +63,7 @@ class Program:
         self.base, self.keep_folders = Path(base).expanduser().absolute(), keep_folders
         if not isinstance(fail_if, list | tuple) or not all(isinstance(rule, FailIf) for rule in fail_if):
             raise InputError(f"fail_if must be a list of ek.FailIf, not {fail_if!r}")
-        self.fail_if = fail_if
+        self.fail_if: Sequence[FailIf] = fail_if
         self._lone = not isinstance(outputs, Mapping)
         named = outputs if isinstance(outputs, Mapping) else {"": outputs}
         self.outputs = {name: out if isinstance(out, Output) else Output(out) for name, out in named.items()}
