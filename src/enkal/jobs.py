@@ -46,6 +46,13 @@ def is_in_a_job() -> bool:
     return any(name in os.environ for name in _JOB_VARIABLES)
 
 
+def lost_run(reason: str) -> LostRunError:
+    """For a run whose process was killed. If its whole job is ending, the caller is next, and reports no loss."""
+    if is_in_a_job():
+        time.sleep(SIGNAL_LAG)
+    return LostRunError(reason)
+
+
 def timed_out(seconds: float) -> str:
     return f"timed out after {seconds:g} s"
 

@@ -129,6 +129,28 @@ def test_a_study_survives_all_that_can_end_a_job_and_equals_an_unbroken_one(stud
     queue.wait_until_empty()
 
 
+def test_a_function_that_waits_for_a_program_survives_cancellations_too(study, queue):
+    pytest.importorskip("dask_jobqueue")
+    calls = 'def simulate(p):\n    subprocess.run(["./model"], check=True)\n    return model.simulate(p)\n'
+    for folder in (Path(), FOLDER):
+        (folder / "calls.py").write_text(f"import subprocess, model\n{calls}")
+        (folder / "input.txt").write_text("1 1\n")
+    study.use_model('[model]\nfunction = "calls.py:simulate"')
+    shutil.copy("problem.toml", FOLDER)
+    use_queue(study, queue, "cores = 3")
+    seen = set()
+    with running(Path("log")) as process:
+        for _ in range(4):
+            job = next_held_job(seen)
+            time.sleep(3)  # a function waits for the signal for a share of its own time
+            slurm("scancel", job)
+        next_held_job(seen)
+        Path("hold").unlink()
+        assert process.wait(PATIENCE) == 0
+    assert study.json("status", FOLDER)["failed"] == 0
+    assert study.json("run", FOLDER)["summary"] == study.json("run")["summary"]
+
+
 def test_a_study_whose_jobs_cannot_start_stops_with_their_last_words(study, queue):
     pytest.importorskip("dask_jobqueue")
     use_queue(study, queue, 'job_script_prologue = "echo no module named solver >&2; exit 1"')

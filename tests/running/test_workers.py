@@ -196,6 +196,7 @@ def test_an_interrupt_hands_back_the_runs_that_workers_made(serial, tmp_path):
     ("options", "message"),
     [
         ({"workers": 0}, "workers must be"),
+        ({"workers": 10**9}, "the limit is 100,000"),
         ({"workers": "all"}, "workers must be"),
         ({"workers": 2}, "cannot be sent to workers"),
         ({"timeout": 0}, "timeout must be"),

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from enkal.jobs import SIGNAL_LAG, LostRunError, is_in_a_job, timed_out
+from enkal.jobs import LostRunError, lost_run, timed_out
 from enkal.programs.watcher import STATUS as STATUS
 from enkal.programs.watcher import watcher
 
@@ -70,9 +70,7 @@ class Processes:
             (folder / STATUS).write_text(str(process.returncode))
         if not status_of(folder):
             if process.returncode < 0 or self._stopped.is_set():
-                if is_in_a_job():  # if the job is ending, this process is next, and the loss is not the run's
-                    self._stopped.wait(SIGNAL_LAG)
-                raise LostRunError("the program was ended from outside")
+                raise lost_run("the program was ended from outside")
             raise OSError(f"cannot write {folder / STATUS}. Is the disk full?")
 
     def wait_for(self, folder: Path, timeout: float | None) -> None:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from enkal.cli.places import Places
 from enkal.cli.study_file.sections import Section
-from enkal.errors import counted, optional, whole_number
+from enkal.errors import counted, optional
+from enkal.linalg.storage.sizes import checked_size
+from enkal.running.workers.pools import MOST_WORKERS
 
 if TYPE_CHECKING:
     from enkal.running.workers.queues.scripts import JobSettings
@@ -55,7 +57,7 @@ class Workers:
     def started(self, count: int | None) -> Iterator[Any]:
         """The `workers` of a study. `count` overrides the table."""
         if count is not None or not (self._queue or self._address):
-            yield self.count if count is None else whole_number("--workers", count, 1)
+            yield self.count if count is None else checked_size("--workers", count, 1, MOST_WORKERS)
             return
         distributed = optional("distributed", "cluster")
         with self._jobs() if self._queue else distributed.Client(self._address, set_as_default=False) as workers:
@@ -103,7 +105,7 @@ class Workers:
 
     def _number(self, key: str, default: int = 1) -> int:
         with self._section.blamed():
-            return whole_number(key, self._section.get(key, "a whole number", default=default), 1)
+            return checked_size(key, self._section.get(key, "a whole number", default=default), 1, MOST_WORKERS)
 
 
 def _arguments(job_class: type) -> Iterator[str]:

@@ -9,7 +9,7 @@ import threading
 import time
 from typing import Any
 
-from enkal.jobs import Job, LostRunError, ModelError, timed_out
+from enkal.jobs import Job, LostRunError, ModelError, lost_run, timed_out
 from enkal.programs.process import end_tree, ending
 from enkal.running.workers.remote import unpacked
 
@@ -97,7 +97,7 @@ class LocalProcesses:
         except (EOFError, OSError):
             with self._guard:
                 process.join(_TICK)
-            raise LostRunError(f"its worker {ending(process.exitcode or 0)}") from None
+            raise lost_run(f"its worker {ending(process.exitcode or 0)}") from None
         if raised:
             raise reply
         return reply

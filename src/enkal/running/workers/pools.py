@@ -13,11 +13,15 @@ from weakref import WeakSet
 
 from enkal.errors import InputError, whole_number
 from enkal.jobs import Function, Job, LostRunError
+from enkal.linalg.storage.sizes import checked_size
 from enkal.programs.launcher import Launcher
 from enkal.running.workers.local import LocalProcesses, thread_limits
 from enkal.running.workers.remote import MODEL_UNKNOWN, packed, run_job
 
 Model: TypeAlias = Function | Launcher
+
+MOST_WORKERS = 100_000
+"""Far more than one study can keep busy."""
 
 
 class QueueCluster(NamedTuple):
@@ -63,6 +67,7 @@ def pool_for(workers: Any, model: Model, timeout: float | None) -> Pool | None:
         raise InputError(
             f"workers must be a number of processes, a concurrent.futures.Executor or a Dask Client, not {workers!r}"
         ) from None
+    checked_size("workers", count, 1, MOST_WORKERS)
     if isinstance(model, Launcher):  # a program is a process already
         model.environment = thread_limits(count)
         return Threads(model, count)
