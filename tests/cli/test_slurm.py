@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from processes import lines, python, script, wait_until
 
+from enkal.store.lock import is_locked
+
 pytestmark = pytest.mark.slurm
 
 PATIENCE = 300
@@ -83,13 +85,21 @@ def running(log):
             yield process
         finally:
             process.terminate()
-            print(log.read_text())
+            print(log.read_text(), file=sys.stderr)
 
 
 def next_held_job(seen):
     (job,) = wait_until(lambda: set(lines(Path("held"))) - seen, PATIENCE)
     seen.add(job)
     return job
+
+
+def assert_equals_an_unbroken_study(enkal):
+    for folder in (FOLDER, Path()):
+        status, _, message = enkal("run", folder)
+        assert status == 0, message
+        assert enkal.json("status", folder)["failed"] == 0
+    assert (FOLDER / "problem.results/draws.csv").read_text() == Path("problem.results/draws.csv").read_text()
 
 
 def test_a_study_survives_all_that_can_end_a_job_and_equals_an_unbroken_one(study, queue, tmp_path, monkeypatch):
@@ -121,9 +131,7 @@ def test_a_study_survives_all_that_can_end_a_job_and_equals_an_unbroken_one(stud
         assert news in log.read_text()
     assert log.read_text().count("was cancelled, and is replaced") == 6
     assert "Traceback" not in log.read_text()
-    assert study("run").status == 0
-    assert (FOLDER / "problem.results/draws.csv").read_text() == Path("problem.results/draws.csv").read_text()
-    assert study.json("status", FOLDER)["failed"] == 0
+    assert_equals_an_unbroken_study(study)
     assert list(FOLDER.glob("problem.store/logs/*.err"))
     assert not list(FOLDER.rglob(".keys*"))
     queue.wait_until_empty()
@@ -147,8 +155,7 @@ def test_a_function_that_waits_for_a_program_survives_cancellations_too(study, q
         next_held_job(seen)
         Path("hold").unlink()
         assert process.wait(PATIENCE) == 0
-    assert study.json("status", FOLDER)["failed"] == 0
-    assert study.json("run", FOLDER)["summary"] == study.json("run")["summary"]
+    assert_equals_an_unbroken_study(study)
 
 
 def test_a_study_whose_jobs_cannot_start_stops_with_their_last_words(study, queue):
@@ -163,15 +170,16 @@ def test_a_study_whose_jobs_cannot_start_stops_with_their_last_words(study, queu
 
 def test_a_study_inside_a_job_that_is_cancelled_again_and_again_equals_an_unbroken_one(study, queue):
     command = shlex.join([sys.executable, "-m", "enkal", "run", str(FOLDER), "--workers=6"])
-    sbatch = ("sbatch", f"--job-name={queue.name}", "--output=log", "--mem=1G", f"--wrap={command}")
+    sbatch = ("sbatch", f"--job-name={queue.name}", "--output=log", "--mem=1G", f"--wrap=exec {command}")
     for attempt in range(1, 4):
         slurm(*sbatch)
         wait_until(lambda attempt=attempt: len(lines(Path("held"))) >= 6 * attempt, PATIENCE)
         slurm("scancel", lines(Path("held"))[-1])
         queue.wait_until_empty()
+        wait_until(lambda: not is_locked(FOLDER / "problem.store/lock"), PATIENCE)
         assert [study.json("status", FOLDER)[key] for key in ("runs", "folders_finished")] == [0, 0]
     Path("hold").unlink()
-    assert study.json("run", FOLDER)["summary"] == study.json("run")["summary"]
+    assert_equals_an_unbroken_study(study)
 
 
 def test_of_200_cancelled_array_tasks_none_has_finished_or_failed(study, queue):
