@@ -153,3 +153,34 @@ def test_adaptive_inflation_is_the_same_whichever_way_the_gain_is_factored(monke
     monkeypatch.setattr("enkal.filters.methods.gaussian.SQUARING_PAYS", 99)
     assert quick.inflation[-1] > 1.01
     assert_allclose(ek.assimilate(model, data, ek.ExtendedKalmanFilter()).inflation, quick.inflation)
+
+
+def test_the_extended_filter_does_not_inflate_a_model_that_is_right():
+    model = linear(step=lambda x: x @ STEP.T)
+    data = ek.twin(model, 1000, seed=0).observations
+    data[500] += 30  # one outlier is no reason to
+    data[501:510] = np.nan
+    assert_allclose(
+        ek.assimilate(model, data, ek.ExtendedKalmanFilter()).sd, ek.assimilate(linear(), data).sd, rtol=1e-5
+    )
+
+
+@given(st.integers(0, 10**6), st.integers(1, 5), st.integers(1, 5), st.sampled_from([1e-6, 0.1, 1]))
+def test_blocks_of_time_steps_equal_one_step_at_a_time(seed, size, count, noise):
+    rng = np.random.default_rng(seed)
+    parts = {"step": rng.standard_normal((size, size)) / size, "observe": rng.standard_normal((count, size))}
+    parts |= {"noise_cov": noise**2 * (np.eye(count) + 0.5), "model_sd": rng.random(size), "control": np.ones(size)}
+    model, inputs = ek.StateSpace(**parts, initial=stats.norm(np.ones(size), 2)), rng.standard_normal(40)
+    data = ek.twin(model, 40, inputs=inputs, seed=seed).observations * rng.choice([1, 4])
+    data[rng.random(data.shape) < 0.3] = np.nan
+    blocks, steps = (ek.assimilate(model, data, inputs=inputs, smooth=smooth) for smooth in (False, True))
+    for name in ("mean", "sd", "innovations", "innovation_sd", "chi_square", "effective_size", "log_likelihood"):
+        assert_allclose(getattr(blocks, name), getattr(steps, name), rtol=1e-6, atol=1e-6, err_msg=name)
+    assert blocks.verdict == steps.verdict
+
+
+def test_data_with_gaps_are_taken_in_blocks(monkeypatch):
+    data, updates, update = np.tile(with_gaps(DATA), (10, 1)), [], ek.KalmanFilter.update
+    monkeypatch.setattr(ek.KalmanFilter, "update", lambda *arguments: updates.append(1) or update(*arguments))
+    assert ek.assimilate(linear(), data).log_likelihood == pytest.approx(exact(data)[2])
+    assert len(updates) < 10

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from enkal.core.verdict import Level, Verdict
 from enkal.errors import counted
 from enkal.filters.methods.method import Innovation
-from enkal.filters.operators import Sensor
+from enkal.filters.model.sensor import DistributionSensor, Sensor
 from enkal.linalg.backend import Floats, extremes, square_sum
 
 _ALARM = 20.0
@@ -52,17 +54,16 @@ class Health:
     _last_sd: tuple[Floats | None, float] = (None, 0.0)
 
     def add(self, time: int, innovation: Innovation, sensor: Sensor) -> None:
-        residual, sd, chi_square, _, _, _, inflation = innovation
-        self.steps += 1
-        self.data += sensor.size
-        self.chi_square += chi_square
-        self.inflation += inflation
-        if sd is not self._last_sd[0]:  # a settled Kalman filter repeats one array
-            self._last_sd = sd, square_sum(sensor.sd / sd)
-        self.noise_share += self._last_sd[1]
-        worth = 1.0 if self.joint else _worth(sensor.size, sensor.size - self._last_sd[1])
-        self.freedom += worth * sensor.size
-        standardised: Floats = residual / sd
+        residual, sd, chi_square, _, ranks, _, inflation = innovation
+        if isinstance(sensor, DistributionSensor):
+            from scipy.special import ndtri
+
+            standardised, self._last_sd = ndtri(ranks), (None, 0.0)
+        else:
+            standardised = residual / sd
+            if sd is not self._last_sd[0]:  # a settled Kalman filter repeats one array
+                self._last_sd = sd, square_sum(sensor.sd / sd)
+        self._count(time, sensor.size, chi_square, self._last_sd[1], inflation)
         if sensor.positions is not None:
             standardised = sensor.with_gaps(standardised, 0.0)
         previous, self.previous = self.previous, standardised
@@ -73,8 +74,33 @@ class Health:
             product = float(previous.dot(standardised))
             self.products += product
             self.squared_products += product * product
+
+    def add_block(self, first_time: int, residuals: Floats, sds: Floats, chi_squares: Floats, noise_sd: Floats) -> None:
+        """The same for consecutive time steps without inflation, which have NaN where a datum is missing."""
+        if not (rows := np.flatnonzero(np.isfinite(chi_squares))).size:
+            return
+        times, standardised = first_time + rows, np.nan_to_num(residuals[rows] / sds[rows])
+        counts, shares = np.isfinite(sds[rows]).sum(axis=1), np.nansum((noise_sd / sds[rows]) ** 2, axis=1)
+        for figures in zip(*(each.tolist() for each in (times, counts, chi_squares[rows], shares)), strict=True):
+            self._count(*figures)
+        sizes = np.abs(standardised).max(axis=1)
+        if sizes.max() > self.wildest:
+            self.wildest, self.wildest_time = float(sizes.max()), int(times[sizes.argmax()])
+        chain = standardised if self.previous is None else np.vstack([self.previous, standardised])
+        products, self.previous = np.vecdot(chain[:-1], chain[1:]), standardised[-1]
+        self.products += float(products.sum())
+        self.squared_products += square_sum(products)
+
+    def _count(self, time: int, data: int, chi_square: float, noise_share: float, inflation: float = 1.0) -> None:
+        self.steps += 1
+        self.data += data
+        self.chi_square += chi_square
+        self.inflation += inflation
+        self.noise_share += noise_share
+        worth = 1.0 if self.joint else _worth(data, data - noise_share)
+        self.freedom += worth * data
         # Page's cumulative sum. A step adds at most a third of the alarm, so that one outlier cannot raise it.
-        evidence = worth * (chi_square / 4 - sensor.size * _HALF_LOG_2)
+        evidence = worth * (chi_square / 4 - data * _HALF_LOG_2)
         odds = self.odds = self.odds + (evidence if evidence < _ALARM / 3 else _ALARM / 3)
         self.rising_steps += 1
         if odds >= _ALARM:

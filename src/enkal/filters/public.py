@@ -2,7 +2,7 @@
 
 from enkal.core.inflation import AdditiveInflation
 from enkal.filters.assimilate import assimilate
-from enkal.filters.estimates import Estimates
+from enkal.filters.fitting import StateSpaceFit, fit_state_space
 from enkal.filters.methods.ensemble_kalman import ETKF, EnKF
 from enkal.filters.methods.extended import ExtendedKalmanFilter
 from enkal.filters.methods.inflation import AdaptiveInflation, RelaxationToPrior
@@ -12,12 +12,13 @@ from enkal.filters.methods.method import Innovation
 from enkal.filters.methods.particle import ParticleFilter
 from enkal.filters.methods.three_d_var import ThreeDVar
 from enkal.filters.methods.transport import ETPF
-from enkal.filters.operators import BlowUpError
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.operators import BlowUpError
+from enkal.filters.model.state_space import StateSpace
+from enkal.filters.model.varying import Varying
 from enkal.filters.stream import Filter
-from enkal.filters.track import Track
+from enkal.filters.tracks.estimates import Estimates
+from enkal.filters.tracks.track import Track
 from enkal.filters.twin import Twin, twin
-from enkal.filters.varying import Varying
 
 __all__ = [
     "ETKF",
@@ -35,10 +36,12 @@ __all__ = [
     "ParticleFilter",
     "RelaxationToPrior",
     "StateSpace",
+    "StateSpaceFit",
     "ThreeDVar",
     "Track",
     "Twin",
     "Varying",
     "assimilate",
+    "fit_state_space",
     "twin",
 ]

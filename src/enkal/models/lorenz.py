@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from enkal.errors import InputError, positive_number, whole_number
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import Floats, Indices
 
 

@@ -127,7 +127,7 @@ def _for_entry(name: str, noise: Any, axes: Axes, shape: tuple[int, ...]) -> Any
 
 def _is_matrix(name: str, noise: Any, shape: tuple[int, ...]) -> bool:
     """A labelled covariance may cover more than the data, so it is known by having the same labels on both axes."""
-    if not name.startswith("noise_cov") or host_numbers(name, noise).ndim != 2:
+    if not name.startswith(("noise_cov", "model_cov")) or host_numbers(name, noise).ndim != 2:
         return False
     rows, columns = np.shape(noise)
     return rows == columns == np.prod(shape) or (rows == columns and len(shape) == 1 and bool(axes_of(noise)))

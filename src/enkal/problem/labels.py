@@ -38,6 +38,11 @@ class Axis:
     def __getitem__(self, places: Any) -> "Axis":
         return Axis({key: labels[places] for key, labels in self.keys.items()}, self.name, self.zoned)
 
+    @property
+    def size(self) -> int:
+        """The number of places, if the axis has labels."""
+        return len(next(iter(self.keys.values())))
+
     def text(self, place: int) -> str:
         """One place in words, such as "well=A, date=2020-03-01"."""
         words = {key: _text(labels[place], key in self.zoned) for key, labels in self.keys.items()}

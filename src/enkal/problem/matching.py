@@ -87,8 +87,12 @@ def places_of(name: str, wanted: Axis, given: Axis) -> Indices | None:
     """Where each wanted label lies among those given. None if they are in the same order, or tell nothing."""
     if not wanted.keys or not given.keys or _numbering_tells_nothing(name, wanted, given):
         return None
+    if not wanted.size:
+        return np.empty(0, np.intp)
+    if not given.size:
+        raise InputError(f"{name} is empty")
     if len(wanted.keys) != len(given.keys):
-        raise InputError(f"{name} is labelled by {list(given.keys)}, but the data are by {list(wanted.keys)}")
+        raise InputError(f"{name} is labelled by {list(given.keys)}, but should be by {list(wanted.keys)}")
     others = iter([key for key in given.keys if key not in wanted.keys])
     pairs = [_comparable(name, wanted, key, given, key if key in given.keys else next(others)) for key in wanted.keys]
     if all(np.array_equal(*pair) for pair in pairs):
@@ -100,11 +104,11 @@ def places_of(name: str, wanted: Axis, given: Axis) -> Indices | None:
     counts = np.bincount(theirs, minlength=len(codes))[ours]
     if (lacking := np.flatnonzero(counts == 0)).size:
         raise InputError(
-            f"{name} lacks the labels {_listed(wanted, lacking)}, which the data have. "
+            f"{name} lacks the labels {_listed(wanted, lacking)}, which are needed. "
             f"Its own are {_listed(given, np.arange(len(theirs))) or 'none'}"
         )
     if (repeated := np.flatnonzero(counts > 1)).size:
-        raise InputError(f"{name} repeats the labels {_listed(wanted, repeated)}, so it cannot be matched to the data")
+        raise InputError(f"{name} repeats the labels {_listed(wanted, repeated)}, so it cannot be matched")
     places = np.empty(len(codes), np.intp)
     places[theirs] = np.arange(len(theirs))
     return places[ours]

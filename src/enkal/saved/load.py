@@ -20,7 +20,7 @@ def load(path: archive.PathLike) -> Any:
     if kind in _NEED_THEIR_MODEL:
         raise InputError(f"{path} holds a {kind}, not a result. Go on with {_NEED_THEIR_MODEL[kind]}")
     if kind == "track":
-        from enkal.filters.track import Track
+        from enkal.filters.tracks.track import Track
 
         return Track.load(path)
     if kind == "one-shot result":

@@ -18,8 +18,8 @@ from enkal.filters.methods.inflation import (
 )
 from enkal.filters.methods.members import Comparison, EnsembleFilter, Members
 from enkal.filters.methods.method import Innovation
-from enkal.filters.operators import Sensor
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.sensor import Sensor
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Array, Floats, constant, equal_weights, like, namespace, standard_normal, widest
 from enkal.linalg.gram import Signal
@@ -66,6 +66,7 @@ class EnsembleKalman(EnsembleFilter):
             members = _widened(members, factor)
         before = Members(members, None, belief.past, belief.lag, belief.memory, belief.cache)
         seen = Comparison(members, None, sensor, data, rng)
+        sensor = seen.sensor
         after, chi_square, log_determinant, signal = self.analysed(model, before, sensor, seen, rng)
         if isinstance(inflation, RelaxationToPrior):
             members = _widened(after.members, inflation.factor(before.moments()[1], after.moments()[1]))

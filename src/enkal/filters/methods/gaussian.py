@@ -4,7 +4,7 @@ So it cannot lose its symmetry or turn indefinite, and a prior that is 1e16 time
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,13 +12,17 @@ import numpy as np
 from enkal.errors import InputError
 from enkal.filters.methods.inflation import Memory
 from enkal.filters.methods.method import Belief, FilterMethod, Innovation
-from enkal.filters.operators import Operator, Sensor, Transition, blown_up
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.operators import Operator, Transition, blown_up
+from enkal.filters.model.sensor import Sensor
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import Floats, square_sum
 from enkal.linalg.gram import Signal
 from enkal.linalg.small import SQUARING_PAYS, compressed, inverse_of_upper, safe_root, svd
 
 MOST_VARIABLES = 10_000
+
+_NEGLIGIBLE = 1e-8
+"""The noise that stands for none, as a share of the forecast's sd. Its square is lost in round-off."""
 
 
 class Spread:
@@ -133,6 +137,11 @@ class Gaussian(Belief):
         points = self.mean[start:] + math.sqrt(len(root)) * np.concatenate([root, -root])
         return points, np.full(len(points), 1 / len(points))
 
+    def pushed(self, push: Floats) -> "Gaussian":
+        mean = self.mean.copy()
+        mean[: len(push)] += push
+        return replace(self, mean=mean)
+
     def saved(self) -> dict[str, Any]:
         return {"mean": self.mean, "root": self.spread.root, "memory": self.memory}
 
@@ -150,7 +159,7 @@ class GaussianFilter(FilterMethod[Gaussian]):
             raise InputError(f"{name} cannot follow a stochastic step. Use ek.ETKF() or ek.ParticleFilter()")
         if model.size > MOST_VARIABLES:
             raise InputError(f"{name} keeps a full covariance, for at most {MOST_VARIABLES:,} variables. Use ek.LETKF")
-        mean, state_root = model.initial.moments()
+        mean, state_root = model.initial.moments(model.angles)
         root = np.pad(state_root, (0, model.unknowns))
         root[len(state_root) :, model.size :] = np.eye(model.unknowns)
         return Gaussian(np.pad(mean, (0, model.unknowns)), Spread(compressed(root)), None, None, {})
@@ -164,12 +173,17 @@ class GaussianFilter(FilterMethod[Gaussian]):
             expected = sensor.observe.times(mean)
         else:
             self._check(sensor.observe)
-            expected, seen = sensor.observe.linearised(mean, spread.root)
+            expected, seen = sensor.observe.linearised(mean, spread.root, sensor.angles)
             seen = sensor.present(seen)
             if not math.isfinite(square_sum(seen)):
                 raise blown_up("the result of observe", seen.ravel())
+            if sensor.exact is not None:
+                sizes = np.abs(expected) + sensor.observe.term_sizes(np.abs(mean) + spread.sd)
+                sensor = sensor.resolved(_NEGLIGIBLE * Spread(seen).sd, sensor.present(sizes) + np.abs(data))
             gain = Gain(spread, seen, sensor)
         residual = data - (expected if sensor.positions is None else sensor.present(expected))
+        if sensor.present_angles is not None:
+            residual = sensor.present_angles.shortest(residual)
         along, chi_square = gain.standardised(residual)
         if not math.isfinite(chi_square):
             raise blown_up("the result of observe, less the data,", residual)

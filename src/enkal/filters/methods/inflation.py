@@ -52,6 +52,24 @@ class AdaptiveInflation:
     _FADE: ClassVar[float] = 0.8
     _OUTLIER: ClassVar[float] = 8.0  # no surprise counts for more
     _MOST: ClassVar[float] = 0.7  # the running sum at most doubles the spread
+    _FIRST: ClassVar[float] = 0.03  # the running sum at an alarm: about what the surprises that raised it add up to
+    _WEIGHT: ClassVar[float] = 0.35  # of a surprise in the evidence: the best for spotting one of about 1
+    _ALARM: ClassVar[float] = 10.0  # the log-odds that a right spread reaches in under 1 of 22,000 time steps
+
+    def learned_if_needed(self, memory: Memory, before: Floats, after: Floats, signal: Signal) -> Memory:
+        """`learned` for a filter without members, from when the evidence calls for inflation until none is left.
+
+        The evidence is Page's cumulative sum of w surprise - w^2 / (2 - 2 sqrt(2) w), whose exponential has a mean
+        of at most 1 if the spread is right. A step adds at most a third of the alarm, so one outlier cannot raise it.
+        """
+        if "lasting" in memory:
+            memory = self.learned(memory, before, after, signal, np.inf)
+            return memory if memory["lasting"] > 0 else {}
+        weight = self._WEIGHT
+        step = min(weight * _surprise(signal) - weight**2 / (2 - 8**0.5 * weight), self._ALARM / 3)
+        if (evidence := max(memory.get("evidence", 0.0) + step, 0.0)) < self._ALARM:
+            return {"evidence": evidence}
+        return self.learned({"lasting": self._FIRST}, before, after, signal, np.inf)
 
     def learned(
         self,
@@ -63,8 +81,8 @@ class AdaptiveInflation:
         constants: Indices | None = None,
     ) -> Memory:
         """`before` and `after` are the standard deviations on each side of the analysis, the first one inflated."""
-        pull, degrees, pull_sd = signal
-        surprise = np.minimum((pull - degrees) / (pull_sd + 1e-11), self._OUTLIER)
+        _, degrees, pull_sd = signal
+        surprise = np.minimum(_surprise(signal), self._OUTLIER)
         lasting = np.minimum(np.maximum(memory.get("lasting", 0.0) + self._LASTING * surprise, 0.0), self._MOST)
         sudden = self._FADE * memory.get("sudden", 0.0) + self._SUDDEN * surprise
         wanted = np.maximum(lasting + sudden, 0.0)
@@ -79,6 +97,10 @@ class AdaptiveInflation:
             given[constants] = np.minimum(np.maximum(owed, 0.0), degrees / (2 * (members - 1)))[constants]
         sums = {"lasting": lasting, "sudden": sudden, "owed": owed - given, "informed": informed}
         return sums | {"factor": np.exp(given)}
+
+
+def _surprise(signal: Signal) -> Any:
+    return (signal.pull - signal.degrees) / (signal.pull_sd + 1e-11)
 
 
 Inflation: TypeAlias = float | AdaptiveInflation | AdditiveInflation | RelaxationToPrior

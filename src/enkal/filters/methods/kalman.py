@@ -7,8 +7,8 @@ import numpy as np
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
 from enkal.filters.methods.gaussian import Gaussian, GaussianFilter, Prediction, Spread, finite
-from enkal.filters.operators import Operator, Transition
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.operators import Operator, Transition
+from enkal.filters.model.state_space import StateSpace
 
 _SETTLED = 1e-13
 

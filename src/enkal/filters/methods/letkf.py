@@ -9,8 +9,8 @@ from enkal.errors import InputError
 from enkal.filters.methods.ensemble_kalman import Analysed, EnsembleKalman
 from enkal.filters.methods.inflation import AdaptiveInflation
 from enkal.filters.methods.members import Comparison, Members
-from enkal.filters.operators import Sensor
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.sensor import Sensor
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import BLOCK_SIZE, DEVICE_BLOCK_SIZE, Array, is_foreign, namespace, take
 from enkal.linalg.gram import Signal
 from enkal.linalg.localization.local import local_update

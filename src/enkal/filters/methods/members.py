@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from enkal.errors import InputError
 from enkal.filters.methods.inflation import Memory
 from enkal.filters.methods.method import Belief, FilterMethod
-from enkal.filters.operators import Sensor, Transition, blown_up
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.operators import Transition, blown_up
+from enkal.filters.model.sensor import Sensor
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import (
     Array,
     Floats,
@@ -64,6 +65,10 @@ class Members(Belief):
     def mapped(self, move: Callable[[Array], Array], weights: Floats | None = None) -> "Members":
         return Members(move(self.members), weights, tuple(map(move, self.past)), self.lag, self.memory, self.cache)
 
+    def pushed(self, push: Floats) -> "Members":
+        push = np.pad(push, (0, self.members.shape[1] - len(push)))
+        return replace(self, members=self.members + like(push, self.members), _moments=None)
+
     def saved(self) -> dict[str, Any]:
         ensembles = [to_host(each) for each in (self.members, *self.past)]
         return {"ensembles": ensembles, "weights": self.weights, "lag": self.lag, "memory": self.memory}
@@ -78,6 +83,10 @@ def moments(members: Array, weights: Floats | None = None) -> tuple[Floats, Floa
     squares *= squares
     variance = (constant(_unbiased_weights, count, members) if weights is None else weights) @ squares
     return to_host(mean), np.sqrt(to_host(variance))
+
+
+def _sizes(members: Array) -> Floats:
+    return np.hypot(*moments(members))
 
 
 def _unbiased_weights(count: int) -> Floats:
@@ -103,15 +112,32 @@ class Comparison:
     """The members' outputs beside the data: `whitened` residuals, and what each datum by itself says of them.
 
     `residual` and `sd` are the innovation's, and `ranks` is the share of simulated observations below the real one.
+    `sensor` has a negligible noise on any exact data. If the members are compared `singly`, each one's error in an
+    angle takes the short way round. Otherwise their errors stay together, so that they have a covariance.
     """
 
-    __slots__ = ("ranks", "residual", "sd", "whitened")
+    __slots__ = ("ranks", "residual", "sd", "sensor", "whitened")
 
     def __init__(
-        self, members: Array, weights: Floats | None, sensor: Sensor, data: Floats, rng: np.random.Generator
+        self,
+        members: Array,
+        weights: Floats | None,
+        sensor: Sensor,
+        data: Floats,
+        rng: np.random.Generator,
+        *,
+        singly: bool = False,
     ) -> None:
         outputs = sensor.present(sensor.observe(members))
         scaled = like(outputs, sensor.inverse_sd) - like(data, sensor.inverse_sd)
+        if (angles := sensor.present_angles) is not None:
+            scaled = angles.shortest(scaled) if singly else angles.gathered(scaled)
+        if sensor.exact is not None:
+            # The analysis squares the ratio of spread to noise, which must leave digits for the other data.
+            negligible = float(namespace(members).finfo(members.dtype).eps) ** (1 / 3)
+            sizes = np.abs(data) + sensor.present(np.zeros(sensor.width) + sensor.observe.term_sizes(_sizes(members)))
+            sensor = sensor.resolved(negligible * moments(scaled)[1], sizes)
+        self.sensor = sensor
         whitened = None if sensor.independent else sensor.noise.whiten(namespace(scaled).asarray(scaled, copy=True))
         scaled *= sensor.inverse_sd
         if not math.isfinite(square_sum(scaled)):
@@ -143,7 +169,7 @@ class EnsembleFilter(FilterMethod[Members]):
         if model.unknowns:
             scores = like(rng.standard_normal((count, model.unknowns)), ensemble)
             ensemble = namespace(ensemble).concat([ensemble, scores], axis=1)
-        return Members(ensemble, None, (), lag, {})
+        return Members(ensemble if model.angles is None else model.angles.gathered(ensemble), None, (), lag, {})
 
     def predict(self, model: StateSpace, belief: Members, transition: Transition, rng: np.random.Generator) -> Members:
         moved = transition.moved(belief.members, rng)
@@ -152,6 +178,8 @@ class EnsembleFilter(FilterMethod[Members]):
         past = (belief.members, *belief.past[: belief.lag - 1]) if belief.lag else ()
         if not transition.step.linear:  # a function may hand back the same buffer each time
             moved = namespace(moved).asarray(moved, copy=True)
+        if model.angles is not None:
+            moved = model.angles.gathered(moved, belief.weights)
         return Members(moved, belief.weights, past, belief.lag, belief.memory, belief.cache)
 
     def restored(self, model: StateSpace, saved: dict[str, Any]) -> Members:

@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from enkal.core.verdict import Verdict
-from enkal.filters.operators import Sensor, Transition
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.operators import Transition
+from enkal.filters.model.sensor import Sensor
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import Floats
 
 
@@ -45,6 +46,10 @@ class Belief(ABC):
         """Points that stand for the columns from `start` on, and their weights."""
 
     @abstractmethod
+    def pushed(self, push: Floats) -> "Belief":
+        """With `push` added to the state."""
+
+    @abstractmethod
     def saved(self) -> dict[str, Any]:
         """Plain data, from which `FilterMethod.restored` makes it again."""
 
@@ -57,6 +62,7 @@ class FilterMethod(ABC, Generic[B]):
 
     has_members: ClassVar[bool]
     joint_chi_square: ClassVar[bool] = True
+    takes_any_noise: ClassVar[bool] = False
 
     @abstractmethod
     def start(self, model: StateSpace, members: int | None, lag: int, rng: np.random.Generator) -> B:

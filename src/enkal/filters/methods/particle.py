@@ -9,11 +9,12 @@ import numpy as np
 from enkal.core.verdict import Verdict
 from enkal.core.weights import RESAMPLINGS, Resampling, effective_size, resample
 from enkal.errors import InputError, one_of, positive_number
-from enkal.filters.methods.members import Comparison, EnsembleFilter, Members
+from enkal.filters.methods.members import Comparison, EnsembleFilter, Members, moments
 from enkal.filters.methods.method import Innovation
-from enkal.filters.operators import Sensor, Transition
-from enkal.filters.state_space import StateSpace
-from enkal.linalg.backend import Floats, equal_weights, is_foreign
+from enkal.filters.model.operators import BlowUpError, Transition
+from enkal.filters.model.sensor import DistributionSensor, Sensor
+from enkal.filters.model.state_space import StateSpace
+from enkal.linalg.backend import Floats, equal_weights, is_foreign, square_sum
 from enkal.linalg.small import compressed
 
 
@@ -29,6 +30,7 @@ class Particles(EnsembleFilter):
     jitter: float | None = None
     matches_moments: ClassVar[bool] = False
     joint_chi_square: ClassVar[bool] = False
+    takes_any_noise: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.jitter is not None and positive_number("jitter", self.jitter, or_zero=True) > 1:
@@ -43,22 +45,31 @@ class Particles(EnsembleFilter):
         self, model: StateSpace, belief: Members, sensor: Sensor, data: Floats, rng: np.random.Generator
     ) -> tuple[Members, Innovation]:
         """Bayes' rule on the members: the map L of Stuart (2021), (2.34) of Weissmann (2020)."""
-        seen = Comparison(belief.members, belief.weights, sensor, data, rng)
-        weights = np.einsum("ij,ij->i", seen.whitened, seen.whitened)
+        if isinstance(sensor, DistributionSensor):
+            weights, innovation = _by_distribution(belief, sensor, data, rng)
+        else:
+            weights, innovation = _by_gaussian(belief, sensor, data, rng)
         # The best member that still has weight sets the scale, so that the weights cannot all underflow.
-        least = float(
-            weights.min() if belief.weights is None else weights.min(where=belief.weights > 0, initial=np.inf)
+        best = float(
+            weights.max() if belief.weights is None else weights.max(where=belief.weights > 0, initial=-np.inf)
         )
-        weights -= least
-        weights *= -0.5
+        if not math.isfinite(best):
+            raise BlowUpError(
+                f"the observation {data} is impossible for every member, or has no finite density. Check it against "
+                "the noise's range, and that observe gives valid values, such as positive means for counts"
+            )
+        weights -= best
         np.exp(np.minimum(weights, 0, out=weights), out=weights)
         weights *= 1 / len(weights) if belief.weights is None else belief.weights
         total = float(weights.sum())
         weights /= total
-        log_likelihood = sensor.log_density(least, 0.0) + math.log(total)
-        size = effective_size(weights)
-        innovation = Innovation(seen.residual, seen.sd, seen.separately(), log_likelihood, seen.ranks, size)
-        return Members(belief.members, weights, belief.past, belief.lag, belief.memory), innovation
+        log_likelihood = innovation.log_likelihood + best + math.log(total)
+        innovation = innovation._replace(log_likelihood=log_likelihood, effective_size=effective_size(weights))
+        members = belief.members if model.angles is None else model.angles.gathered(belief.members, weights)
+        past = (
+            belief.past if model.angles is None else tuple(model.angles.gathered(each, weights) for each in belief.past)
+        )
+        return Members(members, weights, past, belief.lag, belief.memory), innovation
 
     def _jittered(
         self, model: StateSpace, belief: Members, transition: Transition, rng: np.random.Generator
@@ -87,6 +98,43 @@ class Particles(EnsembleFilter):
     @property
     def remedy(self) -> str:
         return "Try more members, a larger model_sd or jitter, or ek.ETKF(), which has no weights to collapse."
+
+
+def _by_gaussian(belief: Members, sensor: Sensor, data: Floats, rng: np.random.Generator) -> tuple[Floats, Innovation]:
+    """Each member's log-likelihood, less a constant that the innovation holds as its own."""
+    if sensor.exact is not None:
+        raise InputError("no particle can match a measurement without noise. Use a Kalman filter, such as ek.ETKF()")
+    seen = Comparison(belief.members, belief.weights, sensor, data, rng, singly=True)
+    logs = np.einsum("ij,ij->i", seen.whitened, seen.whitened)
+    logs *= -0.5
+    return logs, Innovation(seen.residual, seen.sd, seen.separately(), sensor.log_density(0.0, 0.0), seen.ranks)
+
+
+def _by_distribution(
+    belief: Members, sensor: DistributionSensor, data: Floats, rng: np.random.Generator
+) -> tuple[Floats, Innovation]:
+    """The same for any noise. A member for which the distribution is not defined gets no weight.
+
+    Chi-square is that of the ranks' normal scores, with ties broken at random, so it is right for counts too.
+    """
+    from scipy.special import ndtri
+
+    outputs = sensor.observe(belief.members)
+    sensor.present(outputs)  # checks their number
+    complete = data if sensor.positions is None else sensor.with_gaps(data, 0.0)
+    if sensor.angles is not None:
+        outputs = complete + sensor.angles.shortest(outputs - complete)
+    distribution = sensor.distribution(outputs)
+    logs = sensor.present(distribution.log_density(complete)).sum(axis=1)
+    errors = sensor.present(distribution.draw((sensor.width,), rng)) - data
+    errors = errors if sensor.present_angles is None else sensor.present_angles.shortest(errors)
+    valid = np.isfinite(errors).all(axis=1)
+    weights = (equal_weights(len(logs)) if belief.weights is None else belief.weights)[valid]
+    errors, weights = errors[valid], weights / weights.sum()
+    mean, sd = moments(errors, weights)
+    ranks = weights @ (errors < 0) + rng.random(len(data)) * (weights @ (errors == 0))
+    ranks = ranks.clip(0.5 / len(logs), 1 - 0.5 / len(logs))
+    return np.where(np.isnan(logs), -np.inf, logs), Innovation(-mean, sd, square_sum(ndtri(ranks)), 0.0, ranks)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from enkal.errors import InputError, optional
-from enkal.filters.methods.members import Members
+from enkal.filters.methods.members import Members, moments
 from enkal.filters.methods.method import Innovation
 from enkal.filters.methods.particle import Particles
-from enkal.filters.operators import Sensor, Transition
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.operators import Transition
+from enkal.filters.model.sensor import Sensor
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import Floats, equal_weights
 
 MOST_MEMBERS = 5_000
@@ -49,9 +50,9 @@ class ETPF(Particles):
         from scipy.spatial.distance import cdist
 
         weighted, innovation = super().update(model, belief, sensor, data, rng)
-        (mean, sd), count = belief.moments(), len(belief.members)
-        varied = np.ptp(belief.members, axis=0) > 0
-        points = (belief.members - mean)[:, varied] / sd[varied]
+        (mean, sd), count = moments(weighted.members), len(belief.members)
+        varied = np.ptp(weighted.members, axis=0) > 0
+        points = (weighted.members - mean)[:, varied] / sd[varied]
         plan = _solver()(
             equal_weights(count), weighted.weights, cdist(points, points, "sqeuclidean"), 10**9, center_dual=False
         )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from enkal.errors import InputError
+from enkal.filters.model.angles import Angles
 from enkal.linalg.backend import Array, Floats, host_floats, is_foreign, namespace
 from enkal.linalg.roots import stated_root
 from enkal.problem.priors.distributions import Entry, distribution_entry, is_distribution
@@ -55,10 +56,11 @@ class Initial:
         scores = self._prior.initial(members, rng) if matched else rng.standard_normal((members, self._prior.size))
         return np.hstack([values.reshape(members, -1) for values in self._prior.values(scores).values()])
 
-    def moments(self) -> tuple[Floats, Floats]:
+    def moments(self, angles: Angles | None = None) -> tuple[Floats, Floats]:
         """The mean, and R with R'R equal to the covariance."""
         if self.ensemble is not None:
             members = host_floats("initial", self.ensemble)
+            members = members if angles is None else angles.gathered(members)
             return members.mean(axis=0), (members - members.mean(axis=0)) / np.sqrt(len(members) - 1)
         if self._known is not None:
             return self._known.copy(), np.zeros((1, self.size))

@@ -8,8 +8,11 @@ import numpy as np
 from enkal.errors import InputError
 from enkal.filters.methods.members import Members
 from enkal.filters.methods.method import Belief
-from enkal.filters.state_space import StateSpace
+from enkal.filters.model.angles import Angles
+from enkal.filters.model.labels import in_order
+from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import Floats, host_floats
+from enkal.problem.labels import Axis, axes_of
 from enkal.problem.layout import Values, as_given, by_name
 
 
@@ -24,6 +27,8 @@ class Estimates:
         parameter_sd: The same.
         ensembles: (times, members, state), if they were kept.
         weights: (times, members), if the ensembles were kept.
+        state_labels: Those of the state's variables, if the model has any.
+        angles: Which variables are angles. Their means and members lie within their range.
     """
 
     mean: Floats
@@ -32,6 +37,8 @@ class Estimates:
     parameter_sd: Values = None
     ensembles: Floats | None = None
     weights: Floats | None = None
+    state_labels: Axis | None = None
+    angles: Angles | None = None
 
     @property
     def spread(self) -> Floats:
@@ -40,10 +47,15 @@ class Estimates:
 
     def rmse(self, truth: Any) -> Floats:
         """At each time, the root mean square error against a known `truth`, such as a twin experiment's."""
-        truth = host_floats("truth", truth)
+        errors = self.mean - self.checked_truth(truth)
+        return _root_mean_square(errors if self.angles is None else self.angles.shortest(errors))
+
+    def checked_truth(self, truth: Any) -> Floats:
+        """`truth` in the shape and the order of `mean`."""
+        truth = host_floats("truth", in_order("truth", truth, self.state_labels) if len(axes_of(truth)) == 2 else truth)
         if (truth[:, None] if truth.ndim == 1 else truth).shape != self.mean.shape:
             raise InputError(f"truth has shape {truth.shape}, but the estimates have {self.mean.shape}")
-        return _root_mean_square(self.mean - truth.reshape(self.mean.shape))
+        return truth.reshape(self.mean.shape)
 
     def __repr__(self) -> str:
         return f"<Estimates of {self.mean.shape[1]:,} variables at {len(self.mean):,} time steps>"
@@ -95,6 +107,10 @@ class EstimateRows:
             self._write("ensembles", "", row, points[:, : self._model.size])
             self._write("weights", "", row, weights)
 
+    def write_moments(self, rows: slice, means: Floats, sds: Floats) -> None:
+        """For a model without parameters."""
+        self._mean[rows], self._sd[rows] = means, sds
+
     def _write(self, name: str, key: str, row: int, value: Floats) -> None:
         if (name, key) not in self._extras:
             self._extras[name, key] = np.empty((self._times, *value.shape), value.dtype)
@@ -106,5 +122,8 @@ class EstimateRows:
         for (name, key), array in self._extras.items():
             named.setdefault(name, {})[key] = array[:rows]
         size = self._model.size
-        fields = {"mean": self._mean[:rows, :size], "sd": self._sd[:rows, :size]}
-        return fields | {name: as_given(arrays) for name, arrays in named.items()}
+        fields: dict[str, Any] = {"mean": self._mean[:rows, :size], "sd": self._sd[:rows, :size]}
+        fields |= {name: as_given(arrays) for name, arrays in named.items()}
+        if (angles := self._model.angles) is not None:
+            fields |= {name: angles.wrapped(fields[name]) for name in ("mean", "ensembles") if name in fields}
+        return fields | {"state_labels": self._model.state_labels, "angles": angles}

@@ -1,16 +1,16 @@
 """A model's parts at one time, as maps of rows that hold a state and then its parameters' normal scores."""
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from enkal.errors import FailedRunsError, InputError, counted, listing
-from enkal.linalg.backend import Array, Flags, Floats, host_floats, is_foreign, like, namespace, take, to_host
-from enkal.linalg.covariance import Covariance, Diagonal
+from enkal.filters.model.angles import Angles
+from enkal.filters.model.labels import in_order
+from enkal.linalg.backend import Array, Floats, host_floats, is_foreign, like, namespace, to_host
 from enkal.linalg.roots import Root
+from enkal.problem.labels import Axis, axes_of
 from enkal.problem.layout import as_given, by_name
 from enkal.problem.priors.prior import Prior
 
@@ -33,17 +33,28 @@ def blown_up(what: str, rows: Array) -> BlowUpError:
 
 
 class Operator:
-    """`step` or `observe`. It is `linear` if it was given as a matrix or a number."""
+    """`step` or `observe`. It is `linear` if it was given as a matrix or a number.
+
+    `labels` are those of what it gives and of the state, by which any labelled matrix or result is put in order.
+    """
 
     def __init__(
-        self, name: str, given: Any, size: int, parameters: Prior | None, stochastic: bool, jacobian: Any
+        self,
+        name: str,
+        given: Any,
+        size: int,
+        parameters: Prior | None,
+        stochastic: bool,
+        jacobian: Any,
+        labels: tuple[Axis | None, Axis | None],
     ) -> None:
+        self._labels = labels
         self._name, self._size, self._parameters, self._stochastic = name, size, parameters, stochastic
         self._function, self._jacobian = given, jacobian
         self._width = size if name == "step" else None
         self.linear = not callable(given)
         if self.linear:
-            self._matrix = self._resident = self._checked(name, given)
+            self._matrix = self._resident = self._checked(name, in_order(name, given, *labels))
         if stochastic and self.linear:
             raise InputError("stochastic=True needs step to be a function. Give a matrix's noise as model_sd")
         if jacobian is not None and (self.linear or not callable(jacobian)):
@@ -92,6 +103,8 @@ class Operator:
             arguments.append(as_given({key: like(value, rows) for key, value in values.items()}))
         result = self._function(*arguments, rng) if self._stochastic else self._function(*arguments)
         if type(result) is not np.ndarray or result.dtype != np.float64:
+            if len(axes_of(result)) == 2:
+                result = in_order(f"the result of {self._name}", result, self._labels[0])
             foreign = is_foreign(result) and is_foreign(rows)
             result = result if foreign else host_floats(f"the result of {self._name}", result, keep_float32=True)
         result, members = like(result, rows), rows.shape[0]
@@ -104,15 +117,19 @@ class Operator:
             )
         return result
 
-    def linearised(self, mean: Floats, root: Floats) -> tuple[Floats, Floats]:
-        """The value at `mean`, and `root` times the transposed derivative there (Weissmann 2020, 2.3.5)."""
+    def linearised(self, mean: Floats, root: Floats, angles: Angles | None) -> tuple[Floats, Floats]:
+        """The value at `mean`, and `root` times the transposed derivative there (Weissmann 2020, 2.3.5).
+
+        `angles` are those among the values, which a function may wrap.
+        """
         if self.linear:
             if self._parameters is None:
                 return self.times(mean), self.times(root)
             return self.times(mean[: self._size]), self.times(root[:, : self._size])
         if self._jacobian is not None:
             value = self(mean[None])[0]
-            jacobian = np.atleast_2d(host_floats(f"{self._name}_jacobian", self._jacobian(mean.copy())))
+            name = f"{self._name}_jacobian"
+            jacobian = np.atleast_2d(host_floats(name, in_order(name, self._jacobian(mean.copy()), *self._labels)))
             if jacobian.shape != (len(value), len(mean)):
                 raise InputError(f"{self._name}_jacobian returned {jacobian.shape}, not {(len(value), len(mean))}")
             return value, root @ jacobian.T
@@ -123,7 +140,20 @@ class Operator:
         at = (np.arange(1, len(points)), varied)
         points[at] += np.maximum(1e-6 * sd, 1.5e-8 * np.abs(mean))[varied]
         values = self(points)
-        return values[0].copy(), (root[:, varied] / (points[at] - mean[varied])) @ (values[1:] - values[0])
+        changes = values[1:] - values[0]
+        if angles is not None and changes.shape[1] <= len(angles.turn):
+            changes = angles.shortest(changes)
+        return values[0].copy(), (root[:, varied] / (points[at] - mean[varied])) @ changes
+
+    def term_sizes(self, sizes: Floats) -> Floats | float:
+        """How large the terms of each value are, for a state's variables of these sizes. It is 0 if unknown."""
+        if not self.linear:
+            return 0.0
+        return (
+            sizes[: self._size] * abs(self._matrix)
+            if type(self._matrix) is float
+            else sizes[: self._size] @ abs(self._matrix)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,39 +167,3 @@ class Transition:
         if moved.shape[1] < members.shape[1]:
             moved = namespace(moved).concat([moved, members[:, moved.shape[1] :]], axis=1)
         return self.noise.added(moved, rng)
-
-
-class Sensor:
-    """The data that are present at one time. `positions` lists them among `width`, and is None if all are."""
-
-    def __init__(self, observe: Operator, noise: Covariance, observed: Flags, coords: Any) -> None:
-        self.observe, self.noise, self.coords = observe, noise, coords
-        self.width, self.size = len(observed), noise.size
-        self.positions = None if self.size == self.width else np.flatnonzero(observed)
-        self.independent = isinstance(noise, Diagonal)
-        self.inverse_sd = noise.variances() ** -0.5
-        self.sd = 1 / host_floats("noise", self.inverse_sd)
-        self.minus_sd = -self.sd
-        self._constant = self.size * math.log(2 * math.pi) + noise.log_determinant()
-
-    @cached_property
-    def whitener(self) -> Floats:
-        """Data by data."""
-        return self.noise.whiten(np.eye(self.size))
-
-    def present(self, outputs: Array) -> Array:
-        """The columns of `outputs` for which there are data."""
-        if outputs.shape[-1] != self.width:
-            raise InputError(f"the observation has {self.width:,} values, but observe gives {outputs.shape[-1]:,}")
-        return outputs if self.positions is None else take(outputs, self.positions, outputs.ndim - 1)
-
-    def with_gaps(self, values: Floats, gap: float = np.nan) -> Floats:
-        """The inverse of `present`, for a vector with data missing."""
-        full = np.empty(self.width)
-        full.fill(gap)
-        full[self.positions] = values
-        return full
-
-    def log_density(self, chi_square: float, log_determinant: float) -> float:
-        """Of a Gaussian, given the log-determinant of its covariance after whitening by the noise."""
-        return -0.5 * (chi_square + log_determinant + self._constant)

@@ -1,18 +1,16 @@
-"""The outcome of filtering a series, as plain data."""
+"""The outcome of filtering a series, with the ways to show, export and save it."""
 
-from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from enkal import archive
-from enkal.core.verdict import Verdict
 from enkal.errors import InputError, counted, optional
-from enkal.filters import plots
-from enkal.filters.estimates import Estimates
-from enkal.linalg.backend import Floats, Indices
-from enkal.linalg.storage.sizes import MOST_MEMBERS, checked_size
+from enkal.filters.tracks import plots
+from enkal.filters.tracks.data import TrackData
+from enkal.linalg.backend import Floats
+from enkal.problem.labels import Axes
 from enkal.problem.layout import by_name, element_name
 from enkal.results.contents import columns, named
 from enkal.results.display import Block, as_html, as_text
@@ -21,8 +19,7 @@ from enkal.results.plots.canvas import drawn
 _MOST_ROWS = 8
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Track(Estimates):
+class Track(TrackData):
     """What `assimilate` returns. Row t of `mean` and `sd` uses the observations up to and including row t.
 
     Diagnostics are NaN where there were no data.
@@ -41,46 +38,9 @@ class Track(Estimates):
         method: The method and its settings, as text.
         members: None for a method that has none.
         seed: Repeats the track. It was drawn if none was given.
+        times: The labels of the observations' rows, if they had any.
+        data_labels: Those of the columns of `innovations`.
     """
-
-    log_likelihood: float
-    verdict: Verdict
-    innovations: Floats
-    innovation_sd: Floats
-    chi_square: Floats
-    ranks: Floats
-    effective_size: Floats
-    inflation: Floats
-    smoothed: Estimates | None
-    forecast: Estimates | None
-    method: str
-    members: int | None
-    seed: int
-
-    def spread_and_error(self) -> tuple[Floats, Floats]:
-        """For each datum, the root mean square over time of the expected innovation and of the real one.
-
-        They agree if the filter's spread is right. This needs no truth; with one, compare `spread` with `rmse`.
-        """
-        counts = np.isfinite(self.innovations).sum(axis=0)
-        with np.errstate(invalid="ignore"):
-            spread, error = (np.nansum(part**2, axis=0) / counts for part in (self.innovation_sd, self.innovations))
-        return np.sqrt(spread), np.sqrt(error)
-
-    def rank_histogram(self, bins: int | None = None) -> Indices:
-        """Counts of the observations by their rank among the members' simulated ones, lowest first.
-
-        It is flat if the spread is right, U-shaped if that is too small, and lopsided if there is a bias. By default
-        there is a bin for each rank, or 20 bins if there are over 100 members or none.
-        """
-        possible = None if self.members is None else self.members + 1
-        if bins is None:
-            bins = possible if possible and possible <= 101 else 20
-        bins = checked_size("bins", bins, 2, MOST_MEMBERS + 1)
-        ranks = self.ranks[np.isfinite(self.ranks)]
-        if possible:  # spread each rank evenly over its share of the bins, which need not be a whole number of them
-            ranks = (ranks * (possible - 1) + (np.arange(len(ranks)) * 0.618034 + 0.5) % 1 * 0.998 + 0.001) / possible
-        return np.histogram(ranks.clip(0, 1), bins, (0, 1))[0]
 
     def summary(self) -> str:
         """The last estimate with its spread, the fit to the data and the verdict."""
@@ -91,7 +51,7 @@ class Track(Estimates):
         return plots.overview(self, truth)
 
     def plot_states(self, variables: Any = None, *, truth: Any = None, ax: Any = None) -> Any:
-        """The state's variables with these indices over time. By default all, as maps if there are over four."""
+        """The variables with these indices or labels over time. By default all, as maps if there are over four."""
         return drawn(plots.state_panels(self, variables, truth), ax)
 
     def plot_innovations(self, *, ax: Any = None) -> Any:
@@ -108,7 +68,16 @@ class Track(Estimates):
         for kind, state, parameters in ("mean", self.mean, self.parameter_mean), ("sd", self.sd, self.parameter_sd):
             names, table = columns({"state": state} | ({} if parameters is None else named(parameters, "parameter")))
             parts[kind] = pandas.DataFrame(table, columns=names)
-        return pandas.concat(parts, axis=1).swaplevel(axis=1)[names].rename_axis("time step")
+        frame = pandas.concat(parts, axis=1).swaplevel(axis=1)[names]
+        if self.state_labels:
+            frame = frame.rename(
+                columns={names[at]: self.variable_name(at) for at in range(self.mean.shape[1])}, level=0
+            )
+        if self.times is None:
+            return frame.rename_axis("time step")
+        levels = [pandas.Index(labels, name=key or None) for key, labels in self.times.keys.items()]
+        levels = [each.tz_localize("UTC") if (each.name or "") in self.times.zoned else each for each in levels]
+        return frame.set_axis(levels[0] if len(levels) == 1 else pandas.MultiIndex.from_arrays(levels))
 
     def _repr_html_(self) -> str:
         return as_html(self._blocks())
@@ -120,7 +89,9 @@ class Track(Estimates):
             f"Track by {self.method.partition('(')[0]}{members}: {counted(len(self.mean), 'time step')}, {data}"
         ]
         if len(self.mean):
-            rows = [("at the last step", "mean", "sd"), *_rows("state", self.mean[-1], self.sd[-1])]
+            title = f"at {self.times.text(len(self.mean) - 1)}" if self.times else "at the last step"
+            axes = (self.state_labels,) if self.state_labels else ()
+            rows = [(title, "mean", "sd"), *_rows("state", self.mean[-1], self.sd[-1], axes)]
             if self.parameter_mean is not None:
                 sds = by_name("parameters", self.parameter_sd)
                 for key, means in by_name("parameters", self.parameter_mean).items():
@@ -130,16 +101,13 @@ class Track(Estimates):
 
     def save(self, path: archive.PathLike) -> None:
         """Writes one file of plain data, which `ek.load` reads."""
-        parts = {name: part and vars(part) for name, part in (("smoothed", self.smoothed), ("forecast", self.forecast))}
-        archive.write(path, "track", vars(self) | parts | {"verdict": asdict(self.verdict)})
+        archive.write(path, "track", vars(self))
 
     @classmethod
     def load(cls, path: archive.PathLike) -> "Track":
         saved = archive.read(path, "track")
         try:
-            saved |= {name: saved[name] and Estimates(**saved[name]) for name in ("smoothed", "forecast")}
-            saved["verdict"] = Verdict.restored(saved["verdict"])
-            return cls(**saved)
+            return archive.restored(cls, saved)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error})") from error
 
@@ -150,9 +118,9 @@ class Track(Estimates):
         return f"<Track: {self.verdict.level}, {counted(len(self.mean), 'time step')}; print it for a summary>"
 
 
-def _rows(name: str, mean: Floats, sd: Floats) -> list[tuple[str, str, str]]:
+def _rows(name: str, mean: Floats, sd: Floats, axes: Axes = ()) -> list[tuple[str, str, str]]:
     rows = [
-        (element_name(name, mean.shape, index), f"{mean.flat[index]:.6g}", f"{sd.flat[index]:.3g}")
+        (element_name(name, mean.shape, index, axes), f"{mean.flat[index]:.6g}", f"{sd.flat[index]:.3g}")
         for index in range(min(mean.size, _MOST_ROWS))
     ]
     return rows + [(f"... {mean.size - len(rows):,} more", "", "")] * (len(rows) < mean.size)

@@ -1,0 +1,1 @@
+"""A state-space model, and its parts at one time step."""

@@ -1,0 +1,1 @@
+"""What a filter gives for a whole series."""
