@@ -149,11 +149,10 @@ def test_a_small_budget_gives_a_kalman_answer_that_is_not_verified():
     assert np.abs((result.estimate - linear.mean) / np.sqrt(np.diag(linear.cov))).max() < 2
 
 
-def test_many_parameters_get_es_mda_and_its_estimate_of_the_noise():
+def test_es_mda_estimates_the_noise_of_many_parameters():
     linear = Linear(120, 600)
-    result = ek.sample(linear.problem(noise_sd=stats.lognorm(1, scale=3)), seed=0)
+    result = ek.sample(linear.problem(noise_sd=stats.lognorm(1, scale=3)), ek.ESMDA(), seed=0)
     assert result.verdict.level == "approximate"
-    assert result.method.startswith("ESMDA")
     assert result.noise_sd["noise_sd"].mean() == pytest.approx(0.5, rel=4 / np.sqrt(2 * 480))
     assert np.abs((result.estimate - linear.mean) / np.sqrt(np.diag(linear.cov))).max() < 0.2
 

@@ -13,6 +13,7 @@ import enkal as ek
 
 METHODS = [
     ek.Emulated(),
+    ek.LargeEmulated(),
     ek.ESMDA(),
     ek.ESMDA(update="perturbed"),
     ek.ESMDA(steps=4),
@@ -109,6 +110,7 @@ def test_max_runs_is_kept_and_runs_are_counted(method, budget):
 
 
 def test_units_do_not_matter(method):
+    round_off = 1e-4 if isinstance(method, ek.LargeEmulated) else 1e-7  # its regressions are in float32
     units = 10.0 ** np.linspace(-12, 9, len(DECAYED))
 
     def forward(p):
@@ -118,8 +120,8 @@ def test_units_do_not_matter(method):
     scaled = decay_problem(forward, prior=prior, data={"level": DECAYED * units}, noise_sd=0.1 * units)
     found, expected = solve(scaled, method, **OPTIONS), solve(decay_problem(), method, **OPTIONS)
     assert found.runs == expected.runs
-    np.testing.assert_allclose(found.ensemble["size"] * 1e-9, expected.ensemble["size"], rtol=1e-7)
-    np.testing.assert_allclose(found.ensemble["rate"] * 1e7, expected.ensemble["rate"], rtol=1e-7)
+    np.testing.assert_allclose(found.ensemble["size"] * 1e-9, expected.ensemble["size"], rtol=round_off)
+    np.testing.assert_allclose(found.ensemble["rate"] * 1e7, expected.ensemble["rate"], rtol=round_off)
 
 
 def test_inputs_and_states_are_not_modified(method):

@@ -26,7 +26,12 @@ def error(estimate):
 @pytest.mark.parametrize("prior", [FIELD, ek.Draws(FIELD.draw(100, 1), POINTS)], ids=["field", "draws"])
 @pytest.mark.parametrize(
     "method",
-    [None, ek.ESMDA(4, "perturbed", DISTANCE), ek.EnRML(localization="adaptive"), ek.EnRML(localization=DISTANCE)],
+    [
+        ek.ESMDA(),
+        ek.ESMDA(4, "perturbed", DISTANCE),
+        ek.EnRML(localization="adaptive"),
+        ek.EnRML(localization=DISTANCE),
+    ],
 )
 def test_localised_samplers_come_near_the_exact_posterior(prior, method):
     result = ek.sample(problem(prior), method, members=100, seed=0)
@@ -60,10 +65,12 @@ def test_localised_best_fits_come_near_the_mode(method):
 
 
 @pytest.mark.parametrize("count", [3, 30])
-def test_the_default_drops_the_taper_where_no_datum_has_a_local_effect(count):
+def test_es_mda_drops_the_taper_where_no_datum_has_a_local_effect(count):
     matrix = np.random.default_rng(0).standard_normal((2000, count)) / 2000**0.5
     prior, data = stats.norm(np.zeros(2000)), np.ones(count)
-    result = ek.sample(ek.Problem(lambda u: u @ matrix, prior=prior, data=data, noise_sd=0.1, vectorized=True), seed=0)
+    result = ek.sample(
+        ek.Problem(lambda u: u @ matrix, prior=prior, data=data, noise_sd=0.1, vectorized=True), ek.ESMDA(), seed=0
+    )
     assert np.abs(result.predictions.mean(axis=0) - 1).max() < 0.1
     assert "dropped" in " ".join(result.verdict.reasons)
 

@@ -77,7 +77,7 @@ def test_failures_are_counted_by_kind():
 def test_a_smooth_field_that_the_data_pin_down_has_not_collapsed():
     field = ek.Matern(ek.Grid(600, boundary="neumann"), length=0.2)
     problem = ek.Problem(lambda k: k[:, 50::100], prior=field, data=np.zeros(6), noise_sd=0.05, vectorized=True)
-    result = ek.sample(problem, seed=0)
+    result = ek.sample(problem, ek.ESMDA(), seed=0)
     assert "dropped" in " ".join(result.verdict.reasons)
     assert np.mean(result.sd**2) < 0.1
     assert result.verdict.level == "approximate"

@@ -22,12 +22,14 @@ Diagnostics: TypeAlias = dict[str, float]
 class Study:
     """What stays fixed from round to round. `regularization` weighs the prior in a best fit.
 
-    It is a number, or the name and settings of a rule that adapts it.
+    It is a number, or the name and settings of a rule that adapts it. `max_runs` is the budget if the user set one,
+    which may be raised between rounds.
     """
 
     problem: Problem
     members: int
     regularization: float | dict[str, Any] = 1.0
+    max_runs: int | None = None
 
     @property
     def likelihood(self) -> Likelihood:

@@ -16,6 +16,7 @@ from enkal.problem.problem import Problem
 from enkal.problem.truncation import with_truncated_prior
 from enkal.samplers.emulated.method import Emulated, obstacle
 from enkal.samplers.kalman.esmda import ESMDA
+from enkal.samplers.large.method import LargeEmulated, is_within_reach
 
 MOST_PROBED = 5_000
 """The default optimiser measures a slope in every parameter, with a run for each, up to this many."""
@@ -30,12 +31,16 @@ def default_method(goal: Goal | None, study: Study | None = None) -> Method[Any]
     Without a study it is the one for problems of ordinary size, by whose name a store knows every default.
     """
     if study and goal != "best fit" and obstacle(study.problem) and not study.problem.stochastic:
-        return ESMDA()
+        return _large_sampler(study.problem)
     if study is None or goal != "best fit" or not outnumbered(study):
         return GaussNewton() if goal == "best fit" else Emulated()
     problem = study.problem
     can_probe = problem.jacobian or (not problem.prior.members and parameter_count(problem) <= MOST_PROBED)
     return GaussNewton() if can_probe or obstacle_to_localization(study) else EKI(localization="auto")
+
+
+def _large_sampler(problem: Problem) -> Method[Any]:
+    return LargeEmulated() if is_within_reach(problem) else ESMDA()
 
 
 def planned(method: Method[Any], study: Study) -> tuple[Method[Any], Study]:
@@ -79,7 +84,7 @@ def study_for(problem: Problem, method: Method[Any], members: int | None, regula
     drawn = problem.prior.members
     if members is None:
         is_replaced = method == Emulated() and obstacle(problem)
-        members = drawn or (ESMDA() if is_replaced else method).default_members(problem)
+        members = drawn or (_large_sampler(problem) if is_replaced else method).default_members(problem)
     held = problem.observations.layout.size + min(problem.prior.size, _SURELY_IN_MEMORY)
     members = checked_size("members", members, 2, MOST_MEMBERS, held)
     if drawn and members != drawn:

@@ -66,6 +66,7 @@ class Run(Resumable):
         self._may_learn = bool(earlier or stored)
         self.max_runs = self.method.default_max_runs(self.study) if max_runs is None else max_runs
         self._default_budget = max_runs is None
+        self.study = replace(self.study, max_runs=max_runs)
         if isinstance(problem.forward, Program):
             problem.forward.check(member(self._points(), 0), problem.stochastic, problem.observations.layout.shapes)
         if all(table.version == problem.version for table in earlier):
@@ -89,6 +90,7 @@ class Run(Resumable):
                 "Raise it, or lower members"
             )
         self._max_runs, self._default_budget = value, False
+        self.study = replace(self.study, max_runs=value)
 
     @property
     def done(self) -> bool:
@@ -228,6 +230,7 @@ class Run(Resumable):
         run.version = saved.get("version")
         run._resume(saved, [] if run._state_in(saved) else run._tables_in(saved))
         run._max_runs, run._default_budget = saved["max_runs"], saved["default_budget"]
+        run.study = replace(run.study, max_runs=None if run._default_budget else run.max_runs)
         return run
 
     def identity(self) -> dict[str, Any]:

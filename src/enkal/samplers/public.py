@@ -5,6 +5,7 @@ from enkal.samplers.exact.metropolis import MALA, PCN, RandomWalk
 from enkal.samplers.exact.smc import SMC
 from enkal.samplers.kalman.enrml.method import EnRML
 from enkal.samplers.kalman.esmda import ESMDA
+from enkal.samplers.large.method import LargeEmulated
 from enkal.samplers.particles.consensus import CBS
 from enkal.samplers.particles.fokker_planck import FokkerPlanck
 from enkal.samplers.particles.gaussian_approximation import GaussianApproximation
@@ -24,5 +25,6 @@ __all__ = [
     "FokkerPlanck",
     "GaussianApproximation",
     "LangevinSMC",
+    "LargeEmulated",
     "RandomWalk",
 ]

@@ -49,30 +49,30 @@ class LevelSet(Field):
     """
 
     def __init__(self, field: Field | Sequence[Field], *, thresholds: Any, values: Any, blur: float = 0.0) -> None:
-        self._fields = _fields(field if isinstance(field, Sequence) else [field])
+        self.fields = _fields(field if isinstance(field, Sequence) else [field])
         self._thresholds = host_floats("thresholds", thresholds).ravel().copy()
         self._blur = positive_number("blur", blur, or_zero=True)
         count = len(self._thresholds)
         if not count or not np.isfinite(self._thresholds).all():
             raise InputError(f"thresholds must be one or more finite numbers, not {thresholds!r}")
-        if len(self._fields) == 1 and (np.diff(self._thresholds) <= 0).any():
+        if len(self.fields) == 1 and (np.diff(self._thresholds) <= 0).any():
             raise InputError(f"the thresholds of one field must rise, unlike {thresholds!r}")
-        if len(self._fields) not in (1, count):
-            raise InputError(f"{len(self._fields)} fields need a threshold each; there are {count}")
+        if len(self.fields) not in (1, count):
+            raise InputError(f"{len(self.fields)} fields need a threshold each; there are {count}")
         if not isinstance(values, Sequence | np.ndarray) or len(values) != count + 1:
             raise InputError(f"values must be a list of {count + 1}: one for each phase that the thresholds make")
         self._names = [f"value_{phase}" for phase in range(count + 1)]
         self._settings = Settings(dict(zip(self._names, values, strict=True)))
-        edges = list(accumulate((part.size for part in self._fields), initial=self._settings.size))
+        edges = list(accumulate((part.size for part in self.fields), initial=self._settings.size))
         self._columns = [slice(*edge) for edge in pairwise(edges)]
-        self.where, self.shape, self.size = self._fields[0].where, self._fields[0].shape, edges[-1]
+        self.where, self.shape, self.size = self.fields[0].where, self.fields[0].shape, edges[-1]
 
     def values(self, coordinates: Floats) -> Floats:
         values = np.empty((len(coordinates), *self.shape))
         flat = values.reshape(len(values), -1)
         for rows in blocks(len(flat), flat.shape[1]):
             scores = coordinates[rows]
-            levels = [part.values(scores[:, at]) for part, at in zip(self._fields, self._columns, strict=True)]
+            levels = [part.values(scores[:, at]) for part, at in zip(self.fields, self._columns, strict=True)]
             excess = np.reshape(levels, (len(levels), len(scores), -1)) - self._thresholds[:, None, None]
             settings = self._settings.at(scores)
             flat[rows] = sum(
@@ -82,7 +82,7 @@ class LevelSet(Field):
 
     def _shares(self, excess: Floats) -> Floats:
         """How much of each phase there is, on the first axis, from the excess over each threshold."""
-        if len(self._fields) == 1:
+        if len(self.fields) == 1:
             above = special.expit(excess / self._blur) if self._blur else 1.0 * (excess > 0)
             return -np.diff(above, axis=0, prepend=1, append=0)
         claims = np.concatenate([np.zeros_like(excess[:1]), excess])
@@ -92,13 +92,13 @@ class LevelSet(Field):
 
     def inferred(self, coordinates: Floats) -> dict[str, Floats]:
         settings = self._settings.inferred(coordinates)
-        for phase, (part, at) in enumerate(zip(self._fields, self._columns, strict=True), 1):
-            suffix = f"_{phase}" * (len(self._fields) > 1)
+        for phase, (part, at) in enumerate(zip(self.fields, self._columns, strict=True), 1):
+            suffix = f"_{phase}" * (len(self.fields) > 1)
             settings |= {name + suffix: values for name, values in part.inferred(coordinates[:, at]).items()}
         return settings
 
     def identity(self) -> Any:
-        parts = [part.identity() for part in self._fields]
+        parts = [part.identity() for part in self.fields]
         return ["LevelSet", parts, self._thresholds, self._settings.identity(), self._blur]
 
 

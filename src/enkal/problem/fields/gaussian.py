@@ -12,13 +12,14 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from enkal.errors import InputError, positive_number, whole_number
-from enkal.linalg.backend import Floats, blocks, host_floats
+from enkal.linalg.backend import Floats, blocks, host_floats, like
 from enkal.problem.fields.field import Field, Settings, pointwise
 from enkal.problem.fields.grid import Grid, eigenvalues
 from enkal.problem.fields.scattered import expansion
@@ -134,6 +135,26 @@ class GaussianField(Field):
             terms = terms.reshape(-1, *self.shape)
             np.add(terms * self._envelope if self._envelope.ndim else terms, self._mean, out=values[rows])
         return values
+
+    def anomalies(self, scores: Floats) -> Floats:
+        """Flat rows of the field less its mean, with unknown settings at their medians, in the precision of `scores`.
+
+        It is linear in them.
+        """
+        if self._basis is not None:
+            return scores @ like(self._basis, scores)
+        terms = self._series.sum(scores * like(self._median_scales, scores))
+        return terms.reshape(len(scores), -1) * like(self._envelope.ravel(), scores)
+
+    def anomalies_transposed(self, rows: Floats) -> Floats:
+        """The transpose of `anomalies`, which takes a gradient in the values to one in the scores."""
+        if self._basis is not None:
+            return rows @ like(self._basis, rows).T
+        return self._series.sum_transposed(rows * like(self._envelope.ravel(), rows)) * like(self._median_scales, rows)
+
+    @cached_property
+    def _median_scales(self) -> Floats:
+        return self._scales_at(self._operator(self.settings.at(np.zeros((1, self.settings.size))))).ravel()
 
     def inferred(self, coordinates: Floats) -> dict[str, Floats]:
         return self.settings.inferred(coordinates)

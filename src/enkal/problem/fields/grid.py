@@ -94,7 +94,7 @@ def synthesis(grid: Grid, coefficients: Floats) -> Floats:
         coefficients = transform(coefficients, 1, axes=long, overwrite_x=True)
     for axis, side in enumerate(grid.shape):
         if side <= _SHORT:
-            matrix, after = _as_matrix(transform, side), math.prod(grid.shape[axis + 1 :])
+            matrix, after = _as_matrix(transform, side, coefficients.dtype), math.prod(grid.shape[axis + 1 :])
             if after == 1:
                 coefficients = coefficients.reshape(-1, side) @ matrix.T
             else:
@@ -102,6 +102,18 @@ def synthesis(grid: Grid, coefficients: Floats) -> Floats:
     return coefficients.reshape(-1, *grid.shape)
 
 
+def synthesis_transposed(grid: Grid, values: Floats) -> Floats:
+    """The transpose of `synthesis`, as flat rows. It may overwrite `values`.
+
+    The sums of sines and of cos + sin are symmetric matrices. That of cosines is one whose inner columns are doubled.
+    """
+    if grid.boundary != "neumann":
+        return synthesis(grid, values).reshape(len(values), -1)
+    doubled = reduce(np.multiply.outer, [np.r_[1.0, np.full(side - 2, 2.0), 1.0] for side in grid.shape])
+    doubled = doubled.astype(values.dtype)
+    return (synthesis(grid, values / doubled) * doubled).reshape(len(values), -1)
+
+
 @lru_cache(16)
-def _as_matrix(transform: Any, side: int) -> Floats:
-    return transform(np.eye(side), 1, axes=[0])
+def _as_matrix(transform: Any, side: int, dtype: Any) -> Floats:
+    return transform(np.eye(side), 1, axes=[0]).astype(dtype)

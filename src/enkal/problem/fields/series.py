@@ -9,7 +9,15 @@ from scipy import fft
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats, Indices
-from enkal.problem.fields.grid import MOST_NUMBERS, Grid, eigenvalues, synthesis, unit_weights, wavenumbers
+from enkal.problem.fields.grid import (
+    MOST_NUMBERS,
+    Grid,
+    eigenvalues,
+    synthesis,
+    synthesis_transposed,
+    unit_weights,
+    wavenumbers,
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,12 @@ class GridSeries:
             coefficients[:, self._kept] = leading
         return synthesis(self.box, coefficients)[self._window]
 
+    def sum_transposed(self, values: Floats) -> Floats:
+        """The transpose of `sum`, for flat rows of values."""
+        whole = np.zeros((len(values), *self.box.shape), values.dtype)
+        whole[self._window] = values.reshape(whole[self._window].shape)
+        return synthesis_transposed(self.box, whole)[:, self.chosen]
+
 
 class PointSeries:
     """The cosines `kept` of `box`, stored at points inside it."""
@@ -79,6 +93,10 @@ class PointSeries:
 
     def sum(self, coefficients: Floats) -> Floats:
         return coefficients @ self._basis
+
+    def sum_transposed(self, values: Floats) -> Floats:
+        """The transpose of `sum`."""
+        return values @ self._basis.T
 
 
 def padded(grid: Grid, margin: float) -> tuple[Grid, tuple[slice, ...]]:

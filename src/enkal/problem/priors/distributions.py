@@ -124,7 +124,11 @@ class Correlated:
             self._colour = lambda scores: scores @ root
 
     def values(self, coordinates: Floats) -> Floats:
-        return self._mean + self._colour(coordinates)
+        return self._mean + self.anomalies(coordinates)
+
+    def anomalies(self, coordinates: Floats) -> Floats:
+        """The values less their mean."""
+        return self._colour(coordinates)
 
     def identity(self) -> Any:
         probe = self._colour(np.cos(np.arange(1.0, 2 * self.size + 1)).reshape(2, -1))

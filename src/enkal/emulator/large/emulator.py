@@ -1,0 +1,133 @@
+"""The fitted emulator: outputs as a function of the prior's scores, with their gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from enkal.emulator.large.features import warped
+from enkal.emulator.large.polynomials import Polynomials
+from enkal.linalg.backend import Floats, Indices, like
+from enkal.linalg.regression import gaussian_kernel, principal_axes
+from enkal.problem.priors.latent import Latent
+
+Pull: TypeAlias = Callable[[Floats], Floats]
+"""From a gradient in a function's results to one in its arguments, a row for each point."""
+
+Differentiable: TypeAlias = Callable[[Floats], tuple[Floats, Pull]]
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    """An emulator along the orthonormal rows `basis`, or in the scores themselves, with points of type `dtype`."""
+
+    model: Differentiable
+    basis: Floats | None = None
+    dtype: Any = np.float64
+
+    def along(self, scores: Floats) -> Floats:
+        return scores.astype(self.dtype) if self.basis is None else scores @ self.basis.T
+
+    def scores(self, along: Floats) -> Floats:
+        return along if self.basis is None else along @ self.basis
+
+
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    """For scores z, the features are h = warp(R z) - centre, and the mode scores are u = modes h.
+
+    The outputs `dense` are offset + slopes h + exp(-|u - anchors|^2 / 2) curvature. The others are
+    offset + their `polynomials` in the features `picked`, which are held within `limits`.
+    """
+
+    offset: Floats
+    powers: Floats
+    centre: Floats
+    dense: Indices
+    slopes: Floats
+    modes: Floats
+    anchors: Floats
+    curvature: Floats
+    picked: Indices
+    limits: Floats
+    polynomials: list[Polynomials]
+
+    def reduced(self, latent: Latent) -> Reduced:
+        """Along just the directions in which the outputs change, unless those are most.
+
+        A warp makes every direction count, and each call then takes the prior's whole map. Float32 halves that work.
+        """
+        count = len(self.dense) + len(self.modes) + len(self.picked)
+        if self.powers.any() or 2 * count > latent.size:
+            dtype = np.float32 if self.powers.any() else np.float64
+            cast = replace(
+                self, **{name: vars(self)[name].astype(dtype) for name in ("powers", "centre", "slopes", "modes")}
+            )
+            return Reduced(lambda scores: self._chained(*cast._inputs(latent, scores)), dtype=dtype)
+        at_origin, pull = self._inputs(latent, np.zeros((1, latent.size)))
+        matrix = pull(np.eye(count))
+        basis = principal_axes(matrix / (np.linalg.norm(matrix, axis=1, keepdims=True) + np.finfo(float).tiny))[1]
+        matrix = matrix @ basis.T
+        return Reduced(lambda along: self._chained(at_origin + along @ matrix.T, lambda rows: rows @ matrix), basis)
+
+    def _chained(self, inputs: Floats, pull_inputs: Pull) -> tuple[Floats, Pull]:
+        outputs, pull = self._outputs(inputs)
+        return outputs, lambda rows: pull_inputs(pull(rows))
+
+    def _split(self, inputs: Floats) -> list[Floats]:
+        return np.split(inputs, np.cumsum([len(self.dense), len(self.modes)]), axis=1)
+
+    def _inputs(self, latent: Latent, scores: Floats) -> tuple[Floats, Pull]:
+        """Side by side: slopes h, u, and the picked features."""
+        bent = warped(latent.values(scores), self.powers)
+        features = bent - self.centre
+
+        def pull(rows: Floats) -> Floats:
+            linear, modes, picked = self._split(like(rows, scores))
+            gradients = linear @ self.slopes + modes @ self.modes
+            gradients[:, self.picked] += picked
+            if self.powers.any():
+                gradients *= 1 + self.powers * bent
+            return latent.pull(gradients)
+
+        return np.hstack([features @ self.slopes.T, features @ self.modes.T, features[:, self.picked]]), pull
+
+    def _outputs(self, inputs: Floats) -> tuple[Floats, Pull]:
+        linear, modes, picked = self._split(inputs.astype(float, copy=False))
+        kernel = gaussian_kernel(modes, self.anchors)
+        outputs = np.empty((len(inputs), len(self.offset)))
+        outputs[:, self.dense] = linear + kernel @ self.curvature
+        held = np.ascontiguousarray(np.clip(picked, *self.limits).T, np.float32)
+        slopes = []
+        for each in self.polynomials:
+            values, of_each = each(held[each.inputs])
+            outputs[:, each.columns] = values.T
+            slopes.append(of_each)
+        outputs += self.offset
+
+        def pull(rows: Floats) -> Floats:
+            dense = rows[:, self.dense]
+            weighted = (dense @ self.curvature.T) * kernel
+            of_modes = weighted @ self.anchors - weighted.sum(axis=1)[:, None] * modes
+            of_picked = np.zeros((len(self.picked), len(rows)))
+            for each, of_each, adder in zip(self.polynomials, slopes, self._adders, strict=True):
+                of_picked += adder @ (of_each * rows.T[each.columns, None].astype(np.float32)).reshape(-1, len(rows))
+            inside = (self.limits[0] < picked) & (picked < self.limits[1])
+            return np.hstack([dense, of_modes, of_picked.T * inside])
+
+        return outputs, pull
+
+    @cached_property
+    def _adders(self) -> list[Any]:
+        """For each set of polynomials, the matrix that adds up the slopes in each picked feature."""
+        unit = sparse.eye_array(len(self.picked), format="csc", dtype=np.float32)
+        return [unit[:, each.inputs.ravel()].tocsr() for each in self.polynomials]
+
+
+def renumbered(polynomials: list[Polynomials]) -> tuple[Indices, list[Polynomials]]:
+    """The features that any of them takes, and the polynomials with their inputs as places in that list."""
+    picked = np.unique(np.concatenate([np.empty(0, np.intp), *(each.inputs.ravel() for each in polynomials)]))
+    return picked, [replace(each, inputs=np.searchsorted(picked, each.inputs)) for each in polynomials]

@@ -1,0 +1,183 @@
+"""The Gaussian values that lie behind a prior's parameters, as a linear map of its scores.
+
+A field's scores are weights of waves, each of which reaches everywhere. What a model's output depends on is easier to
+see point by point, in the field's values. So is which of them are neighbours.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse, spatial
+
+from enkal.linalg.backend import Floats, blocks
+from enkal.linalg.regression import principal_axes
+from enkal.problem.fields.derived import LevelSet, LogNormal
+from enkal.problem.fields.gaussian import GaussianField
+from enkal.problem.fields.grid import Grid
+from enkal.problem.priors.distributions import Correlated, Entry
+from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.prior import Prior
+
+_MODES = 128
+"""Leading modes of each correlated part. A model's curvature in later ones is too slight to learn from its runs."""
+
+_PROBES = 16
+_BLOCK = 2**22
+_RELATED = 0.5
+"""Values with no positions are neighbours only if their correlation exceeds this."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """`size` scores and the `width` values that `forward` makes of them. With no `forward`, they are the values."""
+
+    size: int
+    width: int
+    forward: Callable[[Floats], Floats] | None = None
+    backward: Callable[[Floats], Floats] | None = None
+    neighbours: Any = None
+    """A sparse matrix whose rows average over each value's neighbourhood."""
+
+
+class Latent:
+    """x = R z, for a prior's scores z. Each value in x has a prior sd of about 1.
+
+    A distribution's value is its normal score, and a field's is its Gaussian field at one point.
+    """
+
+    def __init__(self, prior: Prior) -> None:
+        entries = [entry for entry in prior.entries.values() if not isinstance(entry, Draws)]
+        self._parts = [part for entry in entries for part in _parts(entry)]
+        if of_draws := prior.dimension - prior.scored.size:
+            self._parts.append(Part(of_draws, of_draws))
+        self._scores = _slices([part.size for part in self._parts])
+        self.parts = _slices([part.width for part in self._parts])
+        """Where each part's values lie."""
+        self.size, self.width = self._scores[-1].stop, self.parts[-1].stop
+
+    def values(self, scores: Floats) -> Floats:
+        values = np.empty((len(scores), self.width), scores.dtype)
+        for part, source, target in zip(self._parts, self._scores, self.parts, strict=True):
+            for rows in blocks(len(scores), part.size, _BLOCK):
+                values[rows, target] = part.forward(scores[rows, source]) if part.forward else scores[rows, source]
+        return values
+
+    def pull(self, gradients: Floats) -> Floats:
+        """R' times each row: a gradient in the values as one in the scores."""
+        pulled = np.empty((len(gradients), self.size), gradients.dtype)
+        for part, target, source in zip(self._parts, self._scores, self.parts, strict=True):
+            pulled[:, target] = part.backward(gradients[:, source]) if part.backward else gradients[:, source]
+        return pulled
+
+    @cached_property
+    def neighbours(self) -> Any:
+        """A sparse matrix whose rows average over each value's neighbourhood, which may be that value alone."""
+        each = [sparse.eye_array(part.width) if part.neighbours is None else part.neighbours for part in self._parts]
+        return sparse.block_diag(each, format="csr").astype(np.float32)
+
+    @cached_property
+    def modes(self) -> Any:
+        """Sparse rows that take the values to unrelated standard normal mode scores.
+
+        A correlated part has its leading modes, and any other part has its values themselves.
+        """
+        each = [_leading_modes(part) if part.forward else sparse.eye_array(part.size) for part in self._parts]
+        return sparse.block_diag(each, format="csr")
+
+    @cached_property
+    def mode_variances(self) -> Floats:
+        """The variance of the values along each mode."""
+        return 1 / self.modes.power(2).sum(axis=1)
+
+
+_KNOWN: WeakKeyDictionary[Prior, Latent] = WeakKeyDictionary()
+
+
+def latent_of(prior: Prior) -> Latent:
+    """It is remembered for as long as the prior lives, since its modes are slow to find."""
+    if prior not in _KNOWN:
+        _KNOWN[prior] = Latent(prior)
+    return _KNOWN[prior]
+
+
+def _slices(sizes: list[int]) -> list[slice]:
+    return [slice(stop - size, stop) for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)]
+
+
+def _parts(entry: Entry) -> Iterator[Part]:
+    if isinstance(entry, LogNormal):
+        yield from _parts(entry.logarithm)
+    elif isinstance(entry, LevelSet):
+        yield from _unrelated(entry.size - sum(field.size for field in entry.fields))
+        for field in entry.fields:
+            yield from _parts(field)
+    elif isinstance(entry, GaussianField):
+        yield from _unrelated(entry.settings.size)
+        yield _of_field(entry)
+    elif isinstance(entry, Correlated):
+        yield _of_covariance(entry)
+    else:
+        yield from _unrelated(entry.size)
+
+
+def _unrelated(size: int) -> list[Part]:
+    return [Part(size, size)] if size else []
+
+
+def _of_field(field: GaussianField) -> Part:
+    size = field.size - field.settings.size
+    probes = field.anomalies(np.random.default_rng(0).standard_normal((_PROBES, size)))
+    sd = float(np.sqrt(np.mean(probes**2))) or 1.0
+    return Part(
+        size,
+        probes.shape[1],
+        lambda scores: field.anomalies(scores) / sd,
+        lambda gradients: field.anomalies_transposed(gradients / sd),
+        _on_grid(field.shape) if isinstance(field.where, Grid) else _nearest(field.points),
+    )
+
+
+def _on_grid(shape: tuple[int, ...]) -> Any:
+    """Each point with the ring around it, weighted 1, 2, 1 along every axis."""
+    weights = sparse.eye_array(1)
+    for side in shape:
+        weights = sparse.kron(weights, sparse.diags_array([1.0, 2.0, 1.0], offsets=[-1, 0, 1], shape=(side, side)))
+    return _averaging(weights)
+
+
+def _nearest(points: Floats) -> Any:
+    """As many neighbours as a grid of that dimension would give."""
+    count = min(3 ** points.shape[1], len(points))
+    nearest = spatial.KDTree(points).query(points, count)[1].ravel()
+    rows = np.repeat(np.arange(len(points)), count)
+    return _averaging(sparse.coo_array((np.ones(len(rows)), (rows, nearest)), shape=(len(points),) * 2))
+
+
+def _of_covariance(entry: Correlated, count: int = 9) -> Part:
+    """The neighbours of a value are the `count` that are most correlated with it."""
+    root = entry.anomalies(np.eye(entry.size))
+    sd = np.linalg.norm(root, axis=0)
+    root = root / np.where(sd > 0, sd, 1)
+    correlation = np.abs(root.T @ root) + np.eye(entry.size)
+    least = np.maximum(np.sort(correlation, axis=1)[:, -min(count, entry.size)], _RELATED)
+    neighbours = _averaging(sparse.csr_array(correlation >= least[:, None], dtype=float))
+    return Part(entry.size, entry.size, lambda scores: scores @ root, lambda gradients: gradients @ root.T, neighbours)
+
+
+def _averaging(weights: Any) -> Any:
+    return sparse.diags_array(1 / weights.sum(axis=1)) @ weights
+
+
+def _leading_modes(part: Part, passes: int = 2) -> Any:
+    """The leading eigenvectors of R R' over their sds, by subspace iteration (Halko, Martinsson and Tropp 2011)."""
+    assert part.forward is not None
+    assert part.backward is not None
+    axes = np.random.default_rng(0).standard_normal((min(_MODES + _PROBES, part.size), part.size))
+    for _ in range(passes):
+        axes = np.linalg.qr(part.backward(part.forward(axes)).T)[0].T
+    variances, shapes = principal_axes(part.forward(axes))
+    return sparse.csr_array(shapes[:_MODES] / np.sqrt(variances[:_MODES, None]))

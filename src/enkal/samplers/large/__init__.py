@@ -1,0 +1,1 @@
+"""The default sampler for hundreds to tens of thousands of unknowns."""

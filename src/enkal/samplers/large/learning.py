@@ -1,0 +1,115 @@
+"""One refit: from all runs so far to an emulator, its posterior, and the draws to run next."""
+
+from functools import partial
+
+import numpy as np
+
+from enkal.core.method import Study
+from enkal.emulator.large.fit import fitted
+from enkal.linalg.backend import Flags
+from enkal.problem.priors.latent import latent_of
+from enkal.samplers.large.checks import alike, explains_the_prior
+from enkal.samplers.large.emulated_posterior import EmulatedPosterior, Sample
+from enkal.samplers.large.mending import Mending
+from enkal.samplers.large.noise import noise_view
+from enkal.samplers.large.schedule import LARGEST_ROUND, Schedule, paired_runs
+from enkal.samplers.large.state import Drawn, Learned, Training
+from enkal.samplers.large.target import Errors
+
+_FEWEST_CHAINS = 100
+"""With fewer, the error of their mean would hide how far a round moved it."""
+
+_SETTLED, _IMPROVING, _MOST_CHECKS = 0.075, 0.5, 3
+"""Learning ends when a round moves the mean by less than the sampling error of 200 draws, in posterior sds. It goes on
+if the round cut the emulator's squared error to this share, or if the draws can be checked and fewer checks failed."""
+
+
+class Refit:
+    """`newest` is the last round of `training`, and `before` is what the fit before this one left."""
+
+    def __init__(
+        self, study: Study, training: Training, newest: Drawn, before: Learned | None, rng: np.random.Generator
+    ) -> None:
+        self._latent, self._before, self._rng = latent_of(study.problem.prior), before, rng
+        self._viewpoint = np.median(training.outputs[-len(newest) :], axis=0), np.median(newest.noise_scores, axis=0)
+        self._noise = noise_view(study.likelihood, *self._viewpoint)
+        residuals, settings = self._noise.residuals(training.outputs), before.settings if before else None
+        self._fit = fit = fitted(self._latent, training.points, residuals, training.rounds, settings)
+        # A run of an opposite pair is too easy to predict from its twin.
+        judges = fit.runs.newest[0 if before else paired_runs(len(newest)) :][-LARGEST_ROUND:]
+        errors = Errors.of(fit.errors[judges] / np.sqrt(fit.runs.remoteness[judges, None]))
+        self._chains_from = partial(EmulatedPosterior, fit.emulator.reduced(self._latent), errors, self._noise, rng=rng)
+        rows = np.arange(max(Schedule(study).draws, _FEWEST_CHAINS)) % len(newest)
+        self.posterior = self._chains_from(
+            newest.points[rows], residuals[fit.runs.newest[rows]], newest.noise_scores[rows]
+        )
+        self._sample = self.posterior.sample()
+
+    def learned(self) -> Learned:
+        sample, target, before, drift = self._sample, self.posterior.target, self._before, np.inf
+        error = target.errors.total(target.working.weights) / len(target.working.weights)
+        settled, offered = False, self.posterior.exact + (before.offered if before else 0)
+        if before:
+            change = self._latent.values((sample.mean - before.mean)[None])[0]
+            variances = self._latent.values(sample.points).var(axis=0) + np.finfo(float).tiny
+            drift = float(np.sqrt(np.mean(change**2 / variances)))
+            progress = error < _IMPROVING * before.error or (self.posterior.exact and offered <= _MOST_CHECKS)
+            settled = drift < _SETTLED and not progress
+        return Learned(
+            settings=self._fit.settings,
+            viewpoint=self._viewpoint[0],
+            viewpoint_scores=self._viewpoint[1],
+            working=target.working,
+            proposed=self._drawn(sample),
+            exact=self.posterior.exact,
+            offered=offered,
+            mixed=sample.mixed,
+            mean=sample.mean,
+            settled=settled,
+            drift=drift,
+            error=error,
+            promised_misfit=float(np.median(target.working.misfits(sample.promised))),
+            sparse=len(target.working.weights) - len(self._fit.emulator.dense),
+            local=self._fit.local,
+        )
+
+    def mending(self, proposed: Drawn, ran: Drawn, ok: Flags) -> Mending:
+        """For the draws `proposed` a round ago, of which those that are `ok` `ran`.
+
+        They are first shifted to the newest mean, which also takes the sampling error out of theirs. Those that
+        failed count in their own mean, so that the shift does not take the others to where the model fails.
+        """
+        sample, promised = self._sample, self._noise.residuals(proposed.outputs)
+        return Mending(
+            emulator=self._fit.emulator,
+            weights=self.posterior.target.working.weights,
+            anchors=(ran.points + (sample.mean - proposed.points.mean(axis=0))).astype(np.float32),
+            promised=promised[ok] + (sample.promised_mean - promised.mean(axis=0)),
+            points=ran.points,
+            residuals=self._noise.residuals(ran.outputs),
+            lengths=np.ones(len(ran)),
+            waiting=np.arange(len(ran)),
+        )
+
+    def doubt(self) -> str:
+        """Fresh runs check the emulator only where the draws are. This looks for what might lie elsewhere."""
+        sample = self._sample
+        if not sample.mixed:
+            return "unmixed"
+        if not explains_the_prior(self._fit):
+            return "unexplained"
+        starts = self._rng.standard_normal((_FEWEST_CHAINS, self._latent.size))
+        explorers = self._chains_from(
+            starts, sample.promised[: len(starts)], sample.noise_scores[: len(starts)]
+        ).sample()
+        return "" if alike(self._latent.values(sample.points), self._latent.values(explorers.points)) else "other mode"
+
+    def made_up(self, draws: Drawn, count: int) -> Drawn:
+        """`draws`, followed by the emulator's until there are `count`."""
+        draws = draws.joined(self._drawn(self._sample))
+        while len(draws) < count:
+            draws = draws.joined(self._drawn(self.posterior.sample()))
+        return draws.part(slice(count))
+
+    def _drawn(self, sample: Sample) -> Drawn:
+        return Drawn(sample.points.astype(np.float32), self._noise.outputs(sample.promised), sample.noise_scores)

@@ -1,0 +1,89 @@
+"""The default sampler for large problems."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from enkal.core.failures import Outputs
+from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
+from enkal.errors import InputError
+from enkal.linalg.backend import Floats
+from enkal.problem.problem import Problem
+from enkal.samplers.large.answer import large_answer
+from enkal.samplers.large.rounds import after_learning, after_mending
+from enkal.samplers.large.schedule import default_budget, first_round
+from enkal.samplers.large.state import Drawn, LargeState
+
+_MOST_UNKNOWNS, _MOST_DATA, _MOST_SLOPES = 250_000, 50_000, 20_000_000
+"""Every run is kept, and so is the slope of every datum in every unknown."""
+
+_DRAWS = 200
+"""Their spread is then right to 5%. Their mean is better than that of so many independent draws."""
+
+_MOST_EARLIER_RUNS = 2000
+
+
+@dataclass(frozen=True)
+class LargeEmulated(Method[LargeState]):
+    """Samples an emulator of all runs so far, for hundreds to tens of thousands of unknowns.
+
+    Each round fits the emulator, which learns where each output is sensitive, draws from its posterior by Hamiltonian
+    chains with its error added to the noise, and runs those draws. They differ in every direction, so each run teaches
+    something new. Once the error is negligible, fresh runs verify the draws. Otherwise, when more runs would change
+    little or the budget ends, each draw is mended on real runs until it fits as the emulator promised.
+
+    It is the default with over 100 parameters. `members` is the number of draws, and the most runs in a round.
+    """
+
+    goal: ClassVar[Goal] = "posterior"
+    state_type = LargeState
+    takes_unknown_noise = True
+    takes_any_noise = True
+
+    def default_members(self, problem: Problem) -> int:
+        return _DRAWS
+
+    def default_max_runs(self, study: Study) -> int:
+        return default_budget(study)
+
+    def runs_needed(self, state: LargeState) -> int:
+        """A draw whose mending step fails stays where it was."""
+        return 0 if state.mending else super().runs_needed(state)
+
+    def start(self, study: Study, rng: np.random.Generator) -> LargeState:
+        if not is_within_reach(study.problem):
+            raise InputError(
+                f"LargeEmulated takes at most {_MOST_UNKNOWNS:,} unknowns, {_MOST_DATA:,} data, and "
+                f"{_MOST_SLOPES:,} for the two multiplied. Use ek.ESMDA()"
+            )
+        return LargeState(points=first_round(study, rng))
+
+    def start_from(self, study: Study, points: Floats, outputs: Outputs, rng: np.random.Generator) -> LargeState:
+        """Earlier runs may lie anywhere, so the prior's own round is made too, and they are learned from after it."""
+        best_last = np.argsort(-outputs.chi_square, kind="stable")[-_MOST_EARLIER_RUNS:]
+        rows = np.flatnonzero(outputs.ok)[best_last]
+        scores = study.problem.prior.scores(points[rows]).astype(np.float32)
+        earlier = Drawn(scores, outputs.values[rows], np.zeros((len(rows), study.likelihood.free)))
+        return LargeState(
+            points=self.start(study, rng).points, earlier=earlier, draws=earlier.part(slice(-_DRAWS, None))
+        )
+
+    def step(
+        self, study: Study, state: LargeState, outputs: Outputs, rng: np.random.Generator
+    ) -> tuple[LargeState, Diagnostics]:
+        state = (after_mending if state.mending else after_learning)(study, state, outputs, rng)
+        assert state.learned is not None
+        return state, {"drift": state.learned.drift, "emulator_error": math.sqrt(state.learned.error)}
+
+    def answer(self, study: Study, state: LargeState, rng: np.random.Generator) -> Answer:
+        return large_answer(study, state, rng)
+
+
+def is_within_reach(problem: Problem) -> bool:
+    prior, data = problem.prior, problem.observations.size
+    if prior.members:
+        return False
+    unknowns = max(prior.size, prior.layout.size)
+    return unknowns <= _MOST_UNKNOWNS and data <= _MOST_DATA and prior.layout.size * data <= _MOST_SLOPES
