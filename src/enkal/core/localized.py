@@ -117,7 +117,7 @@ def localized_step(
         update = tapered_update(residuals, study.likelihood.covariance, taper, rule, step, added, state.points.shape[1])
         update = refilled(update, outputs.ok, rng)
         if not state.steps:
-            left = np.square(study.likelihood.residuals(predicted)).sum(axis=1)
+            left = np.square(study.likelihood.residuals(study.likelihood.within_domain(predicted))).sum(axis=1)
             state = replace(state, first_misfits=np.array([np.median(outputs.chi_square), np.median(left)]))
     points = applied(update, state.points)
     return replace(state, points=points, outputs=predicted, steps=state.steps + 1, time=state.time + step)

@@ -11,17 +11,24 @@ from enkal.errors import InputError
 from enkal.linalg.backend import Floats, blocks, host_floats
 from enkal.problem.jacobian import flat_jacobian
 from enkal.problem.layout import member
+from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.priors.distributions import Entry, Marginals
 from enkal.problem.problem import Problem
 from enkal.samplers.posterior import precisions
 
 _STEP = 1e-4  # of central differences, in scores
+_FINE_STEP = 1e-6  # the same for a likelihood, which may be far narrower than the prior
+_MOST_NUMBERS = 2**22
 _SIDES = np.reshape([_STEP, -_STEP], (2, 1, 1))
 _HUGE = 1e200  # a squared length that would overflow in what follows
 
 
 def log_posterior_gradients(study: Study, points: Floats, outputs: Outputs) -> Floats:
     """Only the prior's, where the run failed."""
+    if isinstance(study.likelihood, NoiseLikelihood):
+        gradients = -points
+        gradients[outputs.ok] += _by_differences(study, points[outputs.ok], outputs.values[outputs.ok])
+        return gradients
     weights = outputs.residuals
     if study.likelihood.unknown_sds:
         weights = weights * precisions(study, weights)
@@ -32,13 +39,33 @@ def log_posterior_gradients(study: Study, points: Floats, outputs: Outputs) -> F
     return gradients
 
 
+def _by_differences(study: Study, points: Floats, outputs: Floats) -> Floats:
+    """The gradient of any log-likelihood, along the changes in the outputs that the Jacobian predicts, or 0.
+
+    The points end with the scores of the noise's unknowns.
+    """
+    problem, (count, width), gradients = study.problem, points.shape, np.empty(points.shape)
+    size, data = problem.prior.size, problem.observations.layout.size
+    for rows in blocks(count, max(width, data) * (problem.prior.layout.size + outputs.shape[1]), _MOST_NUMBERS):
+        sides = points[rows, None] + _FINE_STEP * np.vstack([np.eye(width), -np.eye(width)])
+        flat = sides.reshape(-1, width)
+        moves = problem.prior.flat(flat[:, :size]).reshape(*sides.shape[:2], -1)
+        moves -= problem.prior.flat(points[rows, :size])[:, None]
+        moved = np.repeat(outputs[rows, None], 2 * width, axis=1)
+        with np.errstate(all="ignore"):
+            moved[:, :, :data] += moves @ _jacobians(problem, points[rows, :size]).mT
+            logs = study.likelihood.log(moved.reshape(len(flat), -1), flat[:, size:]).reshape(-1, 2, width)
+            gradients[rows] = (logs[:, 0] - logs[:, 1]) / (2 * _FINE_STEP)
+    return np.where(np.abs(gradients) < _HUGE**0.5, gradients, 0)
+
+
 def pulled_back(problem: Problem, points: Floats, weights: Floats) -> Floats:
     """The gradient in scores of each point's whitened residuals times its `weights`, or zero if that is huge or NaN."""
     prior, observations = problem.prior, problem.observations
     gradients = np.empty(points.shape)
     with np.errstate(all="ignore"):
         weights = problem.likelihood.covariance.whiten_transposed(weights)[:, None]
-        for rows in blocks(len(points), observations.layout.size * prior.layout.size, 2**22):
+        for rows in blocks(len(points), observations.layout.size * prior.layout.size, _MOST_NUMBERS):
             by_value = (weights[rows] @ observations.observed(_jacobians(problem, points[rows])))[:, 0]
             for key, entry in prior.entries.items():
                 at = prior.scored.slices[key]

@@ -163,8 +163,9 @@ class EKI(KalmanMethod[EKIState]):
         assert state.outputs is not None
         problem, members = study.problem, state.previous if state.checking else state.points[: state.members]
         assert members is not None
+        outputs = study.likelihood.within_domain(state.outputs)
         with np.errstate(invalid="ignore", over="ignore"):  # a forecast need not be finite
-            best_outputs = state.outputs.mean(axis=0) if state.mean_outputs is None else state.mean_outputs
+            best_outputs = outputs.mean(axis=0) if state.mean_outputs is None else state.mean_outputs
         best = members.mean(axis=0, dtype=float)
         if is_localized(study):
             verdict = with_localization(tempered.verdict(study, state), study, self.localization, state.tapered)
@@ -174,7 +175,7 @@ class EKI(KalmanMethod[EKIState]):
             best = best if problem.region is None else problem.prior.points(centre[None])[0]
         return Answer(
             points=members,
-            outputs=state.outputs,
+            outputs=outputs,
             emulated=not (state.done or state.checking),
             verdict=verdict,
             best=best,

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from enkal.core.ensemble import EnsembleState
 from enkal.core.method import Study
@@ -13,6 +12,7 @@ from enkal.linalg.backend import Floats
 from enkal.optimizers.eki.convergence import assess
 from enkal.optimizers.reasons import CONVERGED, NOT_UNIQUE, PLATEAU, UNFINISHED
 from enkal.optimizers.starts import at_edges
+from enkal.problem.likelihoods.goodness import is_poor
 
 _PATIENCE = 12
 
@@ -138,4 +138,4 @@ def _at_minimum(study: Study, state: EKIState, scores: Floats, residuals: Floats
         return "converged"
     if found.determined < state.most_determined and least > precision**2:
         return "plateau"  # a direction that mattered across the prior is flat here
-    return "not unique" if special.chdtrc(data, least) > 1e-3 else "plateau"
+    return "plateau" if is_poor(least, data) else "not unique"

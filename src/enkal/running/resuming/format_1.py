@@ -28,7 +28,6 @@ _RENAMED = {
     "modes.height": "log_posterior",
     "modes.climbs": "descents",
     "modes.strays": "singletons",
-    "particles": "members",
     "jumps": "independent",
     "jumped": "weight_sums",
     "stride": "step_size",
@@ -54,6 +53,8 @@ def todays_fields(state: Fields, study: Study) -> Fields | None:
     if "cloud" in state or "survey" in state:
         return None
     state = _renamed(state, "")
+    if "best" in state and "particles" in state:  # SMC's, and not those of a particle system
+        state["members"] = state.pop("particles")
     if "first_misfits" in state and "at_mean" in state:  # a localised EKI had a state of its own
         last = state["members"] is not None
         moved = {"previous": state["members"], "checking": last, "mean_outputs": state.pop("at_mean")}

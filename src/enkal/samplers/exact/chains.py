@@ -14,14 +14,14 @@ from enkal.core.verdict import Level, Verdict
 from enkal.errors import counted, whole_number
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.problem import Problem
-from enkal.samplers.exact.method import Exact, ExactState, changed, prior_draws, step_size_changes
-from enkal.samplers.exact.modes import with_search
+from enkal.samplers.exact import target
+from enkal.samplers.exact.method import Exact, ExactState, changed, exact_answer, for_model, step_size_changes
 from enkal.samplers.exact.warm_up import first_root, learned_root, stranded, tuned_scales
 from enkal.samplers.gradients import log_posterior_gradients
 from enkal.samplers.mixing import SHORTEST_TRACE, UNMIXED, Mixing, mixing_of, r_hat
 from enkal.samplers.mixture import Mixture
 from enkal.samplers.pool import PoolState, emptied, pooled, pooled_draws
-from enkal.samplers.posterior import ENOUGH_DRAWS, drawn, log_likelihoods, log_prior, negligible, require
+from enkal.samplers.posterior import ENOUGH_DRAWS, log_prior, negligible, require
 
 _WARM, _NEARLY_MIXED, _MIXED = 1.1, 1.05, 1.01
 """The R-hat that ends the warm-up, the one at which draws are of some use, and the one that ends the sampling."""
@@ -99,9 +99,9 @@ class Chains(Exact[ChainState]):
 
     def start(self, study: Study, rng: np.random.Generator) -> ChainState:
         require(self, study, jacobian=self.uses_gradients, pools=True)
-        count, dimension = study.members, study.problem.prior.size
-        points = prior_draws(study, rng)
-        return ChainState(
+        count, dimension = study.members, target.dimension(study)
+        points = target.prior_draws(study, rng)
+        state = ChainState(
             points=points,
             members=points,
             log_likelihood=np.full(count, -np.inf),
@@ -110,6 +110,7 @@ class Chains(Exact[ChainState]):
             restarted=np.zeros(count, bool),
             due=20 + 2 * min(dimension, 50),
         )
+        return for_model(study, state)
 
     def sampled(
         self, study: Study, state: ChainState, outputs: Outputs, rng: np.random.Generator
@@ -157,7 +158,7 @@ class Chains(Exact[ChainState]):
         self, study: Study, state: ChainState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[Flags, dict[str, Any]]:
         """Which proposals are accepted, and the fields that change with them."""
-        log_likelihood, gradients = log_likelihoods(study, outputs), None
+        log_likelihood, gradients = target.log_likelihoods(study, state.points, outputs), None
         if self.uses_gradients:
             gradients = log_posterior_gradients(study, state.points, outputs)
         if state.outputs is None:
@@ -203,10 +204,7 @@ class Chains(Exact[ChainState]):
             points, outputs, mixing = state.members[ran], state.outputs[ran], UNMIXED
         else:
             (points, outputs), mixing = pooled_draws(state), _mixing(state)
-        verdict = _verdict(state, mixing, len(points))
-        if verdict.level != "unreliable":
-            verdict = with_search(verdict, state.modes, study, float(state.log_posteriors().max()), points, outputs)
-        return drawn(study, points, outputs, verdict, rng, diagnostics=mixing.figures(), failures_modelled=True)
+        return exact_answer(study, state, points, outputs, _verdict(state, mixing, len(points)), mixing.figures(), rng)
 
 
 def _independent(state: ChainState, modes: Mixture | None, rng: np.random.Generator) -> ChainState:

@@ -7,12 +7,14 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from enkal.core.failures import Outputs
-from enkal.core.method import Diagnostics, Goal, Method, State, Study
+from enkal.core.method import Answer, Diagnostics, Goal, Method, State, Study
+from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Flags, Floats
-from enkal.samplers.exact.modes import Modes
+from enkal.samplers.exact import target
+from enkal.samplers.exact.modes import Modes, with_search
 from enkal.samplers.exact.search import MOST_SEARCHED, ModeSearch
 from enkal.samplers.mixture import Mixture
-from enkal.samplers.posterior import log_prior
+from enkal.samplers.posterior import drawn, log_prior
 
 _MOST_FAILED = 400
 """So many failures in a row mean that the model is broken, wherever it is run."""
@@ -26,7 +28,8 @@ then stays put where a sixth of the runs work and all of those are accepted, and
 class ExactState(State):
     """`points` are proposals from `members`, or those of a `search`. Once it has `searched`, that found `modes`.
 
-    With constraints, the points are only those of the `proposals` that meet them.
+    Between steps, `proposals` may hold them whole: the model gets no scores of the noise, nor any proposal that breaks
+    a constraint.
     """
 
     members: Floats
@@ -67,6 +70,7 @@ class Exact(Method[S]):
 
     goal: ClassVar[Goal] = "posterior"
     takes_unknown_noise = True
+    takes_any_noise = True
     takes_bounds = True
     takes_outliers = True
 
@@ -85,15 +89,11 @@ class Exact(Method[S]):
         failed = 0 if len(outputs.chi_square) else state.failed_in_a_row + len(outputs.ok)
         if failed != state.failed_in_a_row:
             state = replace(state, failed_in_a_row=failed)
-        if (region := study.problem.region) is None:
+        if state.proposals is None:
             return self._advanced(study, state, outputs, rng)
-        if state.proposals is not None:
-            outputs = _among_failures(outputs, region.excess(state.proposals) == 0)
-            state = changed(state, points=state.proposals)
-        state, diagnostics = self._advanced(study, state, outputs, rng)
-        if not len(allowed := state.points[region.excess(state.points) == 0]):
-            allowed = state.members[:1]  # a round needs a run
-        return changed(state, proposals=state.points, points=allowed), diagnostics
+        outputs = _among_failures(outputs, _allowed(study, state.proposals))
+        state, diagnostics = self._advanced(study, changed(state, points=state.proposals), outputs, rng)
+        return for_model(study, state), diagnostics
 
     def _advanced(self, study: Study, state: S, outputs: Outputs, rng: np.random.Generator) -> tuple[S, Diagnostics]:
         if state.search is None:
@@ -113,17 +113,43 @@ class Exact(Method[S]):
         return replace(state, search=search, points=search.points())
 
 
+def exact_answer(
+    study: Study,
+    state: ExactState,
+    points: Floats,
+    outputs: Floats,
+    verdict: Verdict,
+    figures: Diagnostics,
+    rng: np.random.Generator,
+) -> Answer:
+    """These draws, with a verdict that also rests on the search for modes."""
+    if verdict.level != "unreliable":
+        verdict = with_search(verdict, state.modes, study, float(state.log_posteriors().max()), points, outputs)
+    draws, scores = target.split(study, points)
+    with np.errstate(invalid="ignore"):  # a noise with bounded support may rule a draw out at its unknowns' medians
+        return drawn(study, draws, outputs, verdict, rng, scores, diagnostics=figures, failures_modelled=True)
+
+
+def for_model(study: Study, state: S) -> S:
+    """The state with only what the model is to run as its points."""
+    if study.problem.region is None and not study.likelihood.free:
+        return state
+    if not len(allowed := state.points[_allowed(study, state.points)]):
+        allowed = state.members[:1]  # a round needs a run
+    return changed(state, proposals=state.points, points=target.split(study, allowed)[0])
+
+
+def _allowed(study: Study, points: Floats) -> Flags:
+    region = study.problem.region
+    return np.ones(len(points), bool) if region is None else region.excess(points) == 0
+
+
 def _among_failures(outputs: Outputs, made: Flags) -> Outputs:
     """The runs that were `made`, with a failure in the place of each of the others."""
     outputs = outputs.part(slice(np.count_nonzero(made)))
     values, ok = np.full((len(made), outputs.values.shape[1]), np.nan), made.copy()
     values[made], ok[made] = outputs.values, outputs.ok
     return replace(outputs, values=values, ok=ok)
-
-
-def prior_draws(study: Study, rng: np.random.Generator) -> Floats:
-    draws, region = rng.standard_normal((study.members, study.problem.prior.size)), study.problem.region
-    return draws if region is None else region.conditioned(draws, rng)
 
 
 def changed(state: S, **changes: Any) -> S:

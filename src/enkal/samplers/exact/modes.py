@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from enkal.core.method import Study
 from enkal.core.verdict import Level, Verdict
 from enkal.linalg.backend import Floats, blocks
+from enkal.problem.likelihoods.goodness import is_poor
+from enkal.samplers.exact import target
 from enkal.samplers.exact.search import MOST_SEARCHED, ModeSearch
 from enkal.samplers.mixture import Mixture, floored
-from enkal.samplers.posterior import ENOUGH_DRAWS, negligible, precisions
+from enkal.samplers.posterior import ENOUGH_DRAWS, negligible
 
 _MOST_PROPOSED = 8  # modes. Each takes its part of the independence moves
 _MOST_UNVISITED, _FAR_TOO_MUCH = 0.02, 0.1  # of the mass, in modes without a draw
@@ -18,7 +19,6 @@ _LIGHTEST, _AS_HEAVY = 10.0, 2.0  # gaps in the log of the mass: that drops a mo
 _SAME_MODE = 2.0  # standard deviations
 _SAME_LOG_POSTERIOR, _AGREED = 0.5, 3
 _MOST_SINGLETONS, _FEWEST_DESCENTS = 0.15, 16
-_RARE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def with_search(
     The worse the fit, the smaller the part of the prior that could outweigh it. So a poor fit needs a search that
     has stopped finding new modes.
     """
-    size = study.problem.prior.size
+    size = draws.shape[1]
     if modes is not None and (gap := modes.log_posterior - highest) > negligible(size):
         reason = f"A search found a mode with a log-posterior {gap:.3g} above every draw's, which they never reached."
         return verdict.lowered("unreliable", f"{reason} Find it with ek.optimize, and centre the prior nearer to it.")
@@ -105,14 +105,14 @@ def with_search(
         why = (
             f"of the {modes.descents} descents from a widened prior that ran, {modes.singletons} ended each on its own"
         )
-    if _poor(study, outputs):
+    if _poor(study, draws, outputs):
         reason = f"The fit is poor, so even a small mode that fits well would outweigh these draws, and {why}."
         return verdict.lowered("approximate", f"{reason} Check the noise and the model, or narrow the prior.")
     return verdict.noting(f"The fit is within the noise, but a narrow mode may have been missed: {why}.")
 
 
-def _poor(study: Study, outputs: Floats) -> bool:
+def _poor(study: Study, draws: Floats, outputs: Floats) -> bool:
     """Whether the noise cannot explain the misfit of even the best of some hundreds of the draws."""
-    residuals = study.likelihood.residuals(outputs[:: max(1, len(outputs) // ENOUGH_DRAWS)])
-    least = (residuals**2 * precisions(study, residuals)).sum(axis=1).min()
-    return bool(special.chdtrc(residuals.shape[1], least) < _RARE)
+    some = slice(None, None, max(1, len(outputs) // ENOUGH_DRAWS))
+    residuals = target.standardised(study, draws[some], outputs[some])
+    return is_poor(float(np.vecdot(residuals, residuals).min()), residuals.shape[1])

@@ -12,7 +12,8 @@ from enkal.core.failures import Outputs
 from enkal.core.least_squares import LeastSquares
 from enkal.core.method import Study
 from enkal.linalg.backend import Floats, Indices
-from enkal.samplers.posterior import log_likelihoods, log_prior, precisions
+from enkal.samplers.exact import target
+from enkal.samplers.posterior import log_prior, precisions
 
 MOST_SEARCHED = 100
 """Parameters. Each step of a descent takes a run for each."""
@@ -66,8 +67,9 @@ class ModeSearch:
 
     def advanced(self, study: Study, outputs: Outputs) -> "ModeSearch":
         """After the runs at `points`. It is over once no descent is active."""
-        found = (log_likelihoods(study, outputs) + log_prior(self.points())).reshape(len(self.active), -1)
-        search = self._probed(study, outputs, found[:, 0]) if self.moves is None else self._tried(found)
+        points = self.points()
+        found = (target.log_likelihoods(study, points, outputs) + log_prior(points)).reshape(len(self.active), -1)
+        search = self._probed(study, outputs, found) if self.moves is None else self._tried(found)
         if search.known_mass is None and search.log_posteriors[0] > -np.inf:
             search = replace(search, known_mass=float(search.masses()[0]))
         return search._next(study) if search.moves is None else search
@@ -82,24 +84,37 @@ class ModeSearch:
 
     def _probed(self, study: Study, outputs: Outputs, found: Floats) -> "ModeSearch":
         centres, logs = self.centres.copy(), self.log_posteriors.copy()
-        left, roots, ok = self.steps_left.copy(), self.roots.copy(), outputs.ok.reshape(len(self.active), -1)
-        nowhere = self.active[~ok[:, 0] & np.isinf(logs[self.active])]
+        left, roots, ran = self.steps_left.copy(), self.roots.copy(), np.isfinite(found[:, 0])
+        nowhere = self.active[~ran & np.isinf(logs[self.active])]
         centres[nowhere] *= _RETREAT
         left[nowhere] -= _RETREAT_COST
         left[self.active] -= 1
-        residuals = np.zeros((*ok.shape, outputs.residuals.shape[1]))
-        residuals[ok] = outputs.residuals
-        ran = ok[:, 0]
-        active, residuals, seen = self.active[ran], residuals[ran], ok[ran, 1:]
-        residuals *= np.sqrt(precisions(study, residuals[:, 0]))[:, None]
-        slopes = (residuals[:, 1:] - residuals[:, :1]) * (seen / self._probes()[ran, None])[:, :, None]
-        local = LeastSquares.of(slopes, residuals[:, 0], centres[active] * seen)
-        logs[active], roots[active], full = found[ran], local.root(), local.step()
+        active, seen = self.active[ran], np.isfinite(found[ran, 1:])
+        local = self._expansion(study, outputs, found)
+        logs[active], roots[active], full = found[ran, 0], local.root(), local.step()
         going = (local.fall(full) > 2 * _ARRIVED) | ~seen.all(axis=1)
         left[active[~going]] = 0
         lengths = _TRIALS[:, None] * np.clip(np.linalg.norm(full, axis=1), _SHORTEST, self.radii[active])
         moves = local.step(local.damping_for(lengths)).swapaxes(0, 1)[going] if going.any() else None
         return ModeSearch(centres, logs, left, self.radii, roots, active[going], moves, self.known_mass)
+
+    def _expansion(self, study: Study, outputs: Outputs, found: Floats) -> LeastSquares:
+        """Of minus twice the log-posterior, at each centre where that is finite. A probe that failed shows no slope."""
+        finite, likelihood = np.isfinite(found), study.likelihood
+        ran, residuals = finite[:, 0], np.zeros((*found.shape, outputs.residuals.shape[1]))
+        if likelihood.is_least_squares:
+            residuals[outputs.ok.reshape(found.shape)] = outputs.residuals
+            residuals *= np.sqrt(precisions(study, residuals[:, 0]))[:, None]
+        else:
+            rows = finite.ravel()
+            residuals[finite] = target.standardised(study, self.points()[rows], outputs.values[rows])
+        residuals, seen, probes = residuals[ran], finite[ran, 1:], self._probes()[ran, None]
+        slopes = (residuals[:, 1:] - residuals[:, :1]) * (seen / probes)[:, :, None]
+        if likelihood.is_least_squares:
+            return LeastSquares.of(slopes, residuals[:, 0], self.centres[self.active[ran]] * seen)
+        # The residuals give only the curvature, which also takes the second-order term out of the true differences.
+        rises = (found[ran, :1] - found[ran, 1:]) / probes - probes * (np.vecdot(slopes, slopes) + 1) / 2
+        return LeastSquares.of(slopes, np.zeros_like(residuals[:, 0]), np.where(seen, rises, 0))
 
     def _tried(self, found: Floats) -> "ModeSearch":
         assert self.moves is not None

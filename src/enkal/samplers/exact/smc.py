@@ -10,13 +10,13 @@ from enkal.core.method import Answer, Diagnostics, Study
 from enkal.core.smc import correlations, metropolis, next_stage, unfinished
 from enkal.core.verdict import Verdict
 from enkal.core.weights import RESAMPLINGS, Resampling
-from enkal.errors import counted, one_of
+from enkal.errors import InputError, counted, one_of
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.problem import Problem
-from enkal.samplers.exact.method import Exact, ExactState, prior_draws, step_size_changes
-from enkal.samplers.exact.modes import with_search
+from enkal.samplers.exact import target
+from enkal.samplers.exact.method import Exact, ExactState, exact_answer, for_model, step_size_changes
 from enkal.samplers.exact.smc_moves import proposals
-from enkal.samplers.posterior import drawn, log_likelihoods, log_prior, require
+from enkal.samplers.posterior import log_prior, require
 
 _FORGOTTEN = 0.2
 """A pass of moves ends once no feature of the particles correlates by more than this with its value before it."""
@@ -94,22 +94,27 @@ class SMC(Exact[SMCState]):
 
     def start(self, study: Study, rng: np.random.Generator) -> SMCState:
         require(self, study)
-        points = prior_draws(study, rng)
-        return SMCState(points=points, members=points, best=points[0], log_likelihood=np.full(study.members, -np.inf))
+        points = target.prior_draws(study, rng)
+        unknown = np.full(study.members, -np.inf)
+        return for_model(study, SMCState(points=points, members=points, best=points[0], log_likelihood=unknown))
 
     def sampled(
         self, study: Study, state: SMCState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[SMCState, Diagnostics]:
-        proposed = log_likelihoods(study, outputs)
+        proposed = target.log_likelihoods(study, state.points, outputs)
         # Draws from the search's modes find their peaks whether or not they hold any mass.
         if state.modes is None and (logs := proposed + log_prior(state.points)).max() > state.highest:
             state = replace(state, highest=float(logs.max()), best=state.points[logs.argmax()].copy())
         diagnostics = {"temperature": state.temperature}
         if state.temperature == 0:
             state = _filled(state, outputs, proposed)
-            failed = np.isinf(state.log_likelihood)
+            if (failed := np.isinf(state.log_likelihood)).all():
+                raise InputError(
+                    f"the noise gives the data no probability at any of {study.members:,} draws from the prior. "
+                    "Use a noise with wider tails, or more members"
+                )
             # Only a failure that repeats means zero likelihood. Chance ones would lower the evidence by their share.
-            if failed.any() and outputs.ok.any():
+            if not outputs.ok.all() and np.isfinite(proposed).any():
                 return replace(state, points=state.members[failed]), diagnostics
             state = self._heated(state, rng)
         else:
@@ -167,10 +172,7 @@ class SMC(Exact[SMCState]):
         figures = _evidence(study, state) if state.temperature == 1 else {}
         order = rng.permutation(study.members)  # neighbours share ancestors
         order = order[np.isfinite(state.log_likelihood[order])]
-        points, outputs = state.members[order], state.outputs[order]
-        if (verdict := _verdict(state)).level != "unreliable":
-            verdict = with_search(verdict, state.modes, study, float(state.log_posteriors().max()), points, outputs)
-        return drawn(study, points, outputs, verdict, rng, diagnostics=figures, failures_modelled=True)
+        return exact_answer(study, state, state.members[order], state.outputs[order], _verdict(state), figures, rng)
 
 
 def _evidence(study: Study, state: SMCState) -> Diagnostics:
@@ -182,7 +184,7 @@ def _evidence(study: Study, state: SMCState) -> Diagnostics:
         own = total - count - (0 if study.problem.region is None else np.log(study.problem.region.mass))
         if own - estimate > 3 * np.hypot(sd, own_sd):
             estimate, sd = own, own_sd
-    return {"log_evidence": estimate + study.likelihood.log_constant, "log_evidence_sd": sd}
+    return {"log_evidence": estimate + target.log_constant(study), "log_evidence_sd": sd}
 
 
 def _filled(state: SMCState, outputs: Outputs, found: Floats) -> SMCState:

@@ -125,7 +125,8 @@ class ESMDA(KalmanMethod[ESMDAState]):
             verdict = Verdict("unreliable", ("Every step was taken, but the final members have not been run.",))
         else:
             verdict = unfinished(state.time if state.applied is None else None)
-        return drawn(study, state.points, state.outputs, verdict, rng, emulated=not state.done)
+        outputs = study.likelihood.within_domain(state.outputs)
+        return drawn(study, state.points, outputs, verdict, rng, emulated=not state.done)
 
     @property
     def _count(self) -> int | None:

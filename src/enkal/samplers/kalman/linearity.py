@@ -18,10 +18,11 @@ def regression(points: Floats, outputs: Floats) -> tuple[Floats, Floats]:
     return slope, varying - anomalies @ slope
 
 
-def emulated_outputs(points: Floats, parents: Indices, particles: Floats, outputs: Floats) -> Floats:
+def emulated_outputs(study: Study, points: Floats, parents: Indices, particles: Floats, outputs: Floats) -> Floats:
     """The outputs at the particles `parents`, carried to `points` along the particles' regression."""
     with np.errstate(invalid="ignore", over="ignore"):  # a forecast need not be finite
-        return outputs[parents] + (points - particles[parents]) @ regression(particles, outputs)[0]
+        carried = outputs[parents] + (points - particles[parents]) @ regression(particles, outputs)[0]
+    return study.likelihood.within_domain(carried)
 
 
 def noise_weights(study: Study, residuals: Floats) -> Floats:

@@ -121,7 +121,7 @@ class FokkerPlanck(DeterministicFlow[FokkerPlanckState]):
     def answer(self, study: Study, state: FokkerPlanckState, rng: np.random.Generator) -> Answer:
         particles, outputs = state.particles, state.outputs
         points, parents = self._density(state, particles, state.root).draw(draw_count(outputs), rng)
-        predicted = emulated_outputs(points, parents, particles, outputs)
+        predicted = emulated_outputs(study, points, parents, particles, outputs)
         verdict = unadjusted_verdict(study, particles, outputs, self.jacobian, self.locality is not None)
         verdict = flow.with_neighbours(verdict, state, self.locality)
         verdict = _with_width(with_rest(verdict, state), study, state, points)

@@ -72,7 +72,7 @@ class GaussianApproximation(DeterministicFlow[EquilibriumState]):
         verdict = _with_shape(with_tails(verdict, study, state.particles, state.outputs), state.particles)
         centre, count = state.particles.mean(axis=0), draw_count(state.outputs)
         points = centre + study.problem.prior.initial(count, rng) @ Global(state.particles).root
-        predicted = emulated_outputs(points, np.arange(count) % study.members, state.particles, state.outputs)
+        predicted = emulated_outputs(study, points, np.arange(count) % study.members, state.particles, state.outputs)
         return drawn(study, points, predicted, with_rest(verdict, state), rng, emulated=True)
 
 
