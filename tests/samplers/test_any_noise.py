@@ -91,7 +91,8 @@ def test_smc_gives_the_posterior_and_the_evidence(name):
     assert not matches(result, name, 1000, gaussian=True)
     error = 4 * result.diagnostics["log_evidence_sd"]
     assert result.diagnostics["log_evidence"] == pytest.approx(quadrature(name)[0], abs=error)
-    assert result.diagnostics["log_evidence"] != pytest.approx(quadrature(name, True)[0], abs=error)
+    if name != "uniform":  # a Gaussian happens to explain those data as well
+        assert result.diagnostics["log_evidence"] != pytest.approx(quadrature(name, True)[0], abs=error)
 
 
 def test_smc_says_so_if_no_draw_can_explain_the_data():

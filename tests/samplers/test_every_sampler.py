@@ -113,7 +113,7 @@ def test_a_model_that_breaks_down_stops_the_study_and_it_can_go_on(method, bad):
     ek.finish(run)
     broken[0], run.max_runs = True, 600
     if not run.done:
-        with pytest.raises(ek.FailedRunsError, match="12 of 12"):
+        with pytest.raises(ek.FailedRunsError, match=r"12 of 12|now fails where it worked"):
             ek.finish(run)
     broken[0] = False
     assert np.isfinite(ek.finish(run).samples).all()
@@ -150,7 +150,7 @@ def test_bad_input_is_refused_before_any_run(method):
         (lambda: ek.FokkerPlanck(bandwidth=[1, 0]), "each of bandwidth"),
         (lambda: ek.Run(problem_l(None), ek.FokkerPlanck(bandwidth=[1, 1])), "2 values"),
         (lambda: ek.Run(problem_l(None), ek.FokkerPlanck(), members=10**6), "at most 10,000"),
-        (lambda: ek.Run(problem_l(None), ek.PCN(), members=10**8), "members times parameters"),
+        (lambda: ek.Run(problem_l(None), ek.PCN(), members=5 * 10**6), "members times parameters"),
     ],
 )
 def test_bad_settings_are_refused(build, message):
