@@ -149,6 +149,16 @@ def test_a_set_up_from_windows_with_several_commands(case):
     assert Path("In/model.in").read_text() == "stale"
 
 
+def test_the_model_may_lie_beside_the_control_files_folder(case):
+    case.edit("awk -f model.awk model.in > model.out", "awk -f ..\\model.awk ..\\work\\model.in > ..\\work\\model.out")
+    case.edit(
+        "model.tpl model.in\nmodel.ins model.out", "../model.tpl ../work/model.in\n../model.ins ../work/model.out"
+    )
+    case.write(**{"pest/case.pst": Path("case.pst").read_text(), "work/notes": ""})
+    assert case.json("check", "pest/case.pst")["forecasts"] == {"h9": 11}
+    assert not Path("work/model.out").exists()
+
+
 @pytest.mark.parametrize(
     ("command", "status", "message"),
     [

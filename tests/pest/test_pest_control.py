@@ -21,7 +21,7 @@ lambdas 0.1, 1.0
 tables\\PAR.csv
 more.txt sep=w missing_values=-
 * observation data external
-obs.csv sep ;
+obs.csv
 * model command line
 awk -f model.awk model.in > model.out
 * model input external
@@ -35,7 +35,7 @@ model.ins model.out
     "gain\tfixed  3 0.1 10 held 0.5 -0.5 -\ntwin tied 2 -18 22 line 1 0 SLOPE\n",
     "obs.csv": "obsnme;obsval;weight;obgnme\nh1;4.1;2;early\nh2;5.2;2;early\nh3;7.4;2;early\n"
     "h4;8.6;1;late\nh5;10.1;1;late\nh9;0;0;late\n",
-    "in.csv": "pest_file,model_file\n.\\model.tpl,./model.in\n",
+    "in.csv": "pest_file,model_file,\n.\\model.tpl,./model.in,\n",
 }
 
 
@@ -74,7 +74,11 @@ def test_case_blanks_comments_and_line_ends_change_nothing(case, data):
         if not line.startswith(("awk", "model.")):
             line = data.draw(st.sampled_from([str.upper, str.title, str]))(line)
         line = line.replace(" ", data.draw(st.sampled_from([" ", "\t", "   "])))
-        lines += [data.draw(st.sampled_from(["", " "])) + line + data.draw(st.sampled_from(["", " ", " # it's so"]))]
+        lines += [
+            data.draw(st.sampled_from(["", " "]))
+            + line
+            + data.draw(st.sampled_from(["", " ", " # it's so", " ~remark"]))
+        ]
         lines += data.draw(st.sampled_from([[], [""], ["# * parameter data"], ["++# a remark"]]))
     Path("other.pst").write_bytes(data.draw(st.sampled_from(["\n", "\r\n", "\r"])).join(lines).encode("utf-8-sig"))
     assert stated(Control(Path("other.pst").absolute())) == expected
@@ -150,7 +154,7 @@ def test_commands_for_derivatives_are_not_run(case):
         ("h2 5.2  2.0 early\n", "", "model.ins, line 4: h2 is not in case.pst"),
         ("h9 0.0", "h8 0 0 late\nh9 0.0", "line 28: no instruction file reads h8"),
         ("model.tpl", "other.tpl", "line 32: there is no file 'other.tpl'"),
-        ("model.tpl model.in", "model.tpl ..\\model.in", "line 32: each run has its own copy"),
+        ("model.tpl model.in", "model.tpl C:\\model.in", "line 32: each run has its own copy"),
         ("++random_seed(1)", "++ies_obs_en(noise.csv)", "line 36: ies_obs_en is not supported"),
         ("++random_seed(1)", "++ies_drop_conflicts(True)", "line 36: ies_drop_conflicts is not supported"),
         ("++random_seed(1)", "++ies_localiser(a.mat)", "Did you mean ies_localizer?"),

@@ -15,11 +15,17 @@ _WINDOWS_ONLY = (".bat", ".cmd")
 _SHELL_WORDS = {".", "cd", "command", "eval", "exec", "export", "for", "if", "set", "source", "time", "ulimit", "while"}
 
 
-def shell_command(lines: Sequence[Line], folder: Path) -> list[str]:
-    """One command that runs the lines in turn, and stops at the first that fails."""
+def shell_command(lines: Sequence[Line], folder: Path, root: Path) -> list[str]:
+    """One command that starts in a copy of `root`, and runs the lines in its `folder` until one fails."""
+    within = os.path.relpath(folder, root)
     if os.name == "nt":
-        return [os.environ.get("COMSPEC", "cmd.exe"), "/c", " && ".join(line.text for line in lines)]
-    return ["/bin/sh", "-c", " &&\n".join(f"( {_for_posix(line, folder)}\n)" for line in lines)]
+        return [
+            os.environ.get("COMSPEC", "cmd.exe"),
+            "/c",
+            " && ".join([f"cd {within}", *(line.text for line in lines)]),
+        ]
+    steps = [f"cd {shlex.quote(f'./{within}')}", *(f"( {_for_posix(line, folder, root)}\n)" for line in lines)]
+    return ["/bin/sh", "-c", " &&\n".join(steps)]
 
 
 def programs_on_path(lines: Sequence[Line], folder: Path) -> dict[str, Path]:
@@ -34,7 +40,7 @@ def _unquoted(line: Line) -> Line:
     return line._replace(text=words[0]) if len(words) == 1 and " " in words[0] and "/" not in words[0] else line
 
 
-def _for_posix(line: Line, folder: Path) -> str:
+def _for_posix(line: Line, folder: Path, root: Path) -> str:
     """With files named as this system finds them. As on Windows, a program in the folder comes before the PATH."""
     text = _unquoted(line).text
 
@@ -44,34 +50,34 @@ def _for_posix(line: Line, folder: Path) -> str:
             return os.devnull
         path = located(folder, name)
         if not before or (before.endswith(_OPERATORS) and not before.endswith(">&") and os.path.isfile(path)):
-            return _program(line, name, folder) or word[0]
+            return _program(line, name, folder, root) or word[0]
         is_path = os.path.isfile(path) or ("\\" in name and path.parent != folder and os.path.isdir(path.parent))
-        return shlex.quote(_from(folder, path, name)) if is_path and path != folder / name else word[0]
+        return shlex.quote(found) if is_path and (found := _from(folder, root, path, name)) != name else word[0]
 
     return _WORD.sub(mended, text)
 
 
-def _program(line: Line, name: str, folder: Path) -> str:
+def _program(line: Line, name: str, folder: Path, root: Path) -> str:
     """How to start the program that a command begins with, or nothing if it can stay as it is."""
     path = located(folder, name)
     if path.suffix.lower() in _WINDOWS_ONLY and not _has_shebang(path):
         line.refuse(f"{name} is a batch file for Windows. On this system, write its commands as a shell script")
     if os.path.isfile(path) and os.access(path, os.X_OK):
-        return shlex.quote(os.path.join(".", _from(folder, path, name)))
+        return shlex.quote(os.path.join(".", _from(folder, root, path, name)))
     if shutil.which(name) or name in _SHELL_WORDS or re.search(r"[=$`~]", name):
         return ""
     if os.path.isfile(path):
         line.refuse(f"{name} is not executable. Run chmod +x on it, or put its interpreter first in the command")
     if name.lower().endswith(".exe"):
         stem = name[: -len(".exe")]
-        return _program(line, stem, folder) or shlex.quote(stem)
+        return _program(line, stem, folder, root) or shlex.quote(stem)
     return line.refuse(f"the program {name!r} is neither in {folder} nor on the PATH")
 
 
-def _from(folder: Path, path: Path, name: str) -> str:
-    """A path within the folder starts from a run's copy of it. Any other is the same for all runs."""
-    relative = os.path.relpath(path, folder)
-    return os.path.abspath(path) if os.path.isabs(name) or relative.startswith(os.pardir) else relative
+def _from(folder: Path, root: Path, path: Path, name: str) -> str:
+    """A path within the root starts from a run's copy of it. Any other is the same for all runs."""
+    whole = Path(os.path.abspath(path))
+    return str(whole) if os.path.isabs(name) or not whole.is_relative_to(root) else os.path.relpath(whole, folder)
 
 
 def _has_shebang(path: Path) -> bool:

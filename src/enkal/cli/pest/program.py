@@ -27,7 +27,7 @@ _PESTS_OWN = (".pst", ".jcb", ".jco", ".rns", ".rei", ".rmr")  # often large, an
 
 
 class PestProgram(Program):
-    """It gives the observations at `places`, by key, and runs in a copy of the control file's folder.
+    """It gives the observations at `places`, by key, and runs in a copy of the model's folder.
 
     `settings` are further files that state the study, `linked` those that runs only read, and `counted` is as for
     `ModelFolder.disregard`.
@@ -45,12 +45,12 @@ class PestProgram(Program):
         fail_if: Sequence[FailIf] = (),
         keep_folders: bool = False,
     ) -> None:
-        self.base, self.keep_folders, self._assignment, self._places = control.folder, keep_folders, assignment, places
+        self.base, self.keep_folders, self._assignment, self._places = control.root, keep_folders, assignment, places
         self.fail_if = fail_if
         parameters, observations = control.parameters, control.observations
-        self._command = shell_command(control.commands, self.base)
+        self._command = shell_command(control.commands, control.folder, control.root)
         self._lines = [line.text for line in control.commands]
-        self._programs = programs_on_path(control.commands, self.base)
+        self._programs = programs_on_path(control.commands, control.folder)
         self._templates_of, self._instructions = control.templates, control.instructions
         self._speller = Speller(
             parameters.names,
@@ -62,7 +62,7 @@ class PestProgram(Program):
         self._equations = observations.equations
         index = {name: at for at, name in enumerate(observations.names)}
         self._order = np.argsort([index[each.text] for _, file in self._instructions for each in file.observations])
-        pests_own = [path for path in self.base.iterdir() if path.suffix.lower() in _PESTS_OWN]
+        pests_own = [path for path in control.folder.iterdir() if path.suffix.lower() in _PESTS_OWN]
         settings = [*control.files, *settings, *pests_own]
         self.folder: ModelFolder = ModelFolder(self.base, left_out=self._written(), linked=[*linked, *settings])
         self.folder.disregard(settings, counted)

@@ -20,10 +20,10 @@ _FIRST_WORD = 64  # bytes that are enough to hold "pif", whatever comes before i
 
 
 class Pair(NamedTuple):
-    """A template or instruction file, and its model's file as a path within the model's folder."""
+    """A template or instruction file, and its model's file."""
 
     pest_file: Path
-    model_file: str
+    model_file: Path
 
 
 class Control:
@@ -34,7 +34,7 @@ class Control:
     """
 
     def __init__(self, path: Path, ignored: Collection[str] = ()) -> None:
-        self.path, self.folder = path, path.parent
+        self.path, self.folder = path, Path(os.path.abspath(path.parent))
         self.sections = sections = Sections(path)
         self.options = Options(sections, ignored)
         self.regularized = self._mode().startswith("regul")
@@ -42,9 +42,13 @@ class Control:
         self.observations = read_observations(sections, self.parameters)
         self.commands = self._commands()
         inputs, outputs = self._pairs()
-        self.templates = {each.model_file: TemplateFile(each.pest_file) for each in inputs}
+        self.root = Path(os.path.commonpath([self.folder, *(each.model_file.parent for each in inputs + outputs)]))
+        """The folder that holds the control file and all that a run writes. The model's files are named from it."""
+        self.templates = {self._within(each.model_file): TemplateFile(each.pest_file) for each in inputs}
         separators = self.options.text("additional_ins_delimiters")
-        self.instructions = [(each.model_file, InstructionFile(each.pest_file, separators)) for each in outputs]
+        self.instructions = [
+            (self._within(each.model_file), InstructionFile(each.pest_file, separators)) for each in outputs
+        ]
         self.spaces = narrowest(list(self.templates.values()))
         self.files = [path, *sections.tables, *(each.pest_file for each in inputs + outputs)]
         """PEST's own files, as against the model's."""
@@ -94,20 +98,22 @@ class Control:
         for title, rows in {"model input": inputs, "model output": outputs}.items():
             if not rows:
                 raise self.sections.missing(title)
-        written: dict[str, Pair] = {}
+        written: dict[Path, Pair] = {}
         for row in inputs:
             if written.setdefault((pair := self._pair(row)).model_file, pair) != pair:
-                row.line.refuse(f"{pair.model_file} is written from two templates")
+                row.line.refuse(f"{pair.model_file.name} is written from two templates")
         return list(written.values()), list(map(self._pair, outputs))
 
     def _pair(self, row: Row) -> Pair:
         name = row.text("model_file")
-        inside = Path(os.path.relpath(located(self.folder, name), self.folder))
-        if Path(name).is_absolute() or name[1:2] == ":" or inside.parts[:1] in ((), ("..",)):
+        if Path(name).is_absolute() or name[1:2] == ":" or os.path.isdir(path := located(self.folder, name)):
             row.line.refuse(
-                f"each run has its own copy of the control file's folder, so {name} must be a relative path within it"
+                f"each run has its own copy of the model's folder, so {name} must be a file's relative path"
             )
-        return Pair(row.line.existing(self.folder, row.text("pest_file")), inside.as_posix())
+        return Pair(row.line.existing(self.folder, row.text("pest_file")), Path(os.path.abspath(path)))
+
+    def _within(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
 
     def _check_parameters(self) -> None:
         parameters, known = self.parameters, set(self.parameters.names)

@@ -10,7 +10,7 @@ from enkal.errors import InputError
 from enkal.formats.cells import parsed
 
 _WORD = re.compile(r""""([^"]*)"|'([^']*)'|(\S+)""")
-_BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)#|[^#])*""")
+_BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)[#~]|~/|[^#~])*""")
 
 
 class Line(NamedTuple):
@@ -62,10 +62,10 @@ def text_of(path: Path) -> str:
 
 
 def lines_of(path: Path) -> list[Line]:
-    """The lines that say something, without the comments that begin with #."""
+    """The lines that say something, without the comments that begin with # or, as the manual prints them, ~."""
     lines, name = [], path.name
     for number, text in enumerate(text_of(path).split("\n"), 1):
-        if "#" in text and (code := _BEFORE_COMMENT.match(text)):
+        if ("#" in text or "~" in text) and (code := _BEFORE_COMMENT.match(text)):
             text = code[0]
         if text := text.strip():
             lines.append(Line(name, number, text))

@@ -78,7 +78,7 @@ def _text(path: Path) -> Matrix:
 
 def _csv(path: Path) -> Matrix:
     """The first row and the first column hold the names."""
-    header, *rows = csv_rows(path, ",")
+    header, *rows = csv_rows(path)
     for line, cells in rows:
         if len(cells) != len(header[1]):
             line.refuse(f"it has {len(cells):,} cells, but the header has {len(header[1]):,}")
@@ -86,9 +86,15 @@ def _csv(path: Path) -> Matrix:
     return Matrix(values, [cells[0].lower() for _, cells in rows], [name.lower() for name in header[1][1:]])
 
 
-def csv_rows(path: Path, separator: str) -> list[tuple[Line, list[str]]]:
-    """The cells of each line that has any, the header first. The separator " " stands for any run of blanks."""
+def csv_rows(path: Path, separator: str | None = None) -> list[tuple[Line, list[str]]]:
+    """The cells of each line that has any, the header first, without the empty columns that end them all.
+
+    The separator " " stands for any run of blanks. By default it is a comma, unless the header has only another.
+    """
     texts, rows, name = text_of(path).split("\n"), [], path.name
+    if separator is None:
+        header = next((text for text in texts if text.strip() and not text.startswith("#")), "")
+        separator = next((mark for mark in ",;\t" if mark in header), ",")
     if separator == " ":
         texts = [" ".join(text.split()) for text in texts]
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True)
@@ -100,6 +106,8 @@ def csv_rows(path: Path, separator: str) -> list[tuple[Line, list[str]]]:
         Line(name, reader.line_num, "").refuse(f"its quotes do not pair up ({error})")
     if not rows:
         raise InputError(f"{name} is empty")
+    while all(not cells[-1] for _, cells in rows):
+        rows = [(line, cells[:-1]) for line, cells in rows]
     return rows
 
 

@@ -89,14 +89,14 @@ class Sections:
             name, *rest = line.words()
             settings = _settings(line, " ".join(rest).replace("=", " ").split())
             self.tables.append(line.existing(self.path.parent, name))
-            separator = settings.get("sep", ",")
-            (header, titles), *body = csv_rows(self.tables[-1], " " if separator.lower() == "w" else separator)
+            separator = settings.get("sep")
+            (header, titles), *body = csv_rows(self.tables[-1], " " if separator in ("w", "W") else separator)
             given = [each.lower() for each in titles]
             columns = [each if aliases.get(each) in given else aliases.get(each, each) for each in given]
             if lacking := [column for column in needed if column not in columns]:
                 header.refuse(
-                    f"the header lacks {listing(lacking, len(lacking))}. If {separator!r} does not separate its "
-                    f"columns, say what does in {line.file}, as in '{name} sep=;'"
+                    f"the header lacks {listing(lacking, len(lacking))}. It must be the first line. If blanks separate "
+                    f"the columns, write '{name} sep=w' in {line.file}"
                 )
             empty = {*_EMPTY, settings.get("missing_values", "").lower()}
             for where, cells in body:
