@@ -122,6 +122,15 @@ def test_many_parameters_go_by_group_and_keep_their_names(case):
     assert not file.prior.keys() & {key for key in file.pest.places if key not in file.pest.data.places}
 
 
+def test_noptmax_is_the_budget_of_a_large_posterior(case):
+    rows = "".join(f"k{at} log factor 1 0.1 10 k 1 0\n" for at in range(120))
+    case.edit("twin slope\n", rows + "twin slope\n")
+    case.add("++check_tplins(false)")
+    assert study().unstarted.max_runs == 51 * 40
+    case.edit("50 0.005", "0 0.005")
+    assert study().options["max_runs"] is None
+
+
 def test_a_study_file_changes_priors_and_noise(case):
     assert case("init", "case.pst").status == 0
     assert study("case.toml").unstarted.identity() == study().unstarted.identity()

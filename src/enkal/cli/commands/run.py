@@ -13,6 +13,7 @@ from enkal.errors import whole_number
 from enkal.results.result import Result
 from enkal.running.solve import finish
 from enkal.running.workers.signals import termination_as_exit
+from enkal.samplers.large.method import LargeEmulated
 
 _SHARE_FOR_REALISATIONS = 0.2
 """Of a budget of runs, the most that is kept back for a control file's ensemble files."""
@@ -37,6 +38,9 @@ def run(study: Places, workers: int | None, max_runs: int | None, goal: str | No
 
 def _kept_back(file: StudyFile, budget: int) -> int:
     if not file.pest:
+        return 0
+    has_forecasts = len(file.pest.places) > len(file.pest.data.places)
+    if has_forecasts and isinstance(file.unstarted.method, LargeEmulated):  # which then ends on real runs of its draws
         return 0
     return max(0, min(file.pest.realisations, int(_SHARE_FOR_REALISATIONS * budget), budget - file.unstarted.waiting))
 

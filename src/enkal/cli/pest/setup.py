@@ -19,6 +19,7 @@ from enkal.optimizers.regularization.rules import Morozov
 
 _REALISATIONS = 100
 """How many are drawn, or run for the ensemble files, unless the control file says. PEST++ takes 50."""
+_LEAST_BUDGET = 400  # a few rounds to learn from, and one to run the draws
 
 
 class PestSetup:
@@ -66,6 +67,14 @@ class PestSetup:
     def noise(self) -> dict[str, Any]:
         """The arguments of `Problem` that state it."""
         return stated_noise(self.root.section("data"), self.data)
+
+    def budget(self, most: int) -> int | None:
+        """For a method that takes as many runs as it is given: what the iterations asked of PESTPP-IES would cost."""
+        if (iterations := self.control.iterations()) < 1:
+            return None
+        runs = min(max((iterations + 1) * self.realisations, _LEAST_BUDGET), most)
+        self.notes.append(f"Unless --max-runs gives another, the budget is {runs:,} runs, from NOPTMAX.")
+        return runs
 
     def remarks(self) -> list[str]:
         """What a user of PEST would not expect. It is complete once the model has been read too."""

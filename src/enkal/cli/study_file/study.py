@@ -27,6 +27,7 @@ from enkal.problem.problem import Problem
 from enkal.programs.program import Program
 from enkal.running.defaults import default_method
 from enkal.running.run import Run
+from enkal.samplers.large.method import LargeEmulated
 from enkal.store.identity import as_text, model_fingerprints
 from enkal.store.store import Store
 
@@ -67,7 +68,10 @@ class StudyFile:
         with root.blamed("method"):
             if stated := stated_localization(root.section("method")) or (self.pest and self.pest.localization):
                 self.options["method"] = localized(self.problem, self.options, **stated)
-            self.unstarted = Run(self.problem, **self.options)
+            self.unstarted = run = Run(self.problem, **self.options)
+        if self.pest and isinstance(run.method, LargeEmulated) and self.options["max_runs"] is None:
+            self.options["max_runs"] = self.pest.budget(run.max_runs)
+            run.max_runs = self.options["max_runs"] or run.max_runs
 
     def _from_tables(self, root: Section) -> dict[str, Any]:
         """Returns the arguments of `Problem` that state the noise and the bounds."""

@@ -16,6 +16,7 @@ from enkal.formats.pest.sections import Row, Sections, row_of
 from enkal.formats.pest.templates import TemplateFile, narrowest
 
 _PAIR = ("pest_file", "model_file")
+_NOPTMAX_LINE = 6  # of the control data, from 0
 _FIRST_WORD = 64  # bytes that are enough to hold "pif", whatever comes before it
 
 
@@ -60,6 +61,13 @@ class Control:
         for line in self.sections.lines("regularization")[:1]:
             return line.real("PHIMLIM", line.words()[0])
         return self.options.positive("phimlim")
+
+    def iterations(self) -> int:
+        """NOPTMAX, which is 0 or less where PEST is only to try the model."""
+        for line in self.sections.lines("control data")[_NOPTMAX_LINE:][:1]:
+            return int(line.real("NOPTMAX", line.words()[0]))
+        text = self.options.text("noptmax")
+        return int(self.options.line("noptmax").real("NOPTMAX", text)) if text else 0
 
     def group_covariances(self) -> dict[str, Path]:
         """The covariance file of each observation group that has one. A number beside a group is PEST's GTARG."""
