@@ -1,9 +1,12 @@
 """A study that is edited after some of its runs were made."""
 
+import json
+import re
 from pathlib import Path
 
 import pytest
 from problems import decay_problem
+from processes import lines
 
 import enkal as ek
 
@@ -54,3 +57,60 @@ def test_status_reads_a_store_that_python_made(enkal):
     assert "8 runs so far" in (out := enkal("status", "study").out)
     assert "repeat the call that made it" in out
     assert "is a store" in enkal("run", "study").err
+
+
+def by_default_method(enkal):
+    enkal.edit('name = "ESMDA"\nsteps = 2\nmembers = 6\n', "")
+    enkal.edit('["awk", "-f", "model.awk", "input.txt"]', '["sh", "model.sh"]\nfiles = ["model.awk"]')
+    Path("factor").write_text("1")  # no digest sees it
+    scaled = f"awk -v k=$(cat {Path.cwd()}/factor) '{{ print k * $1, $2 }}' OFMT=%.17g input.txt"
+    Path("model.sh").write_text(f"echo >> {Path.cwd()}/calls; {scaled} | awk -f model.awk")
+
+
+EDITS = {
+    "a value": ("4.1", "4.6", "data.csv"),
+    "a row dropped": ("B,1,5.2,0.5\n", "", "data.csv"),
+    "a gap filled": ("B,3,,", "B,3,8.8,0.5", "data.csv"),
+    "a forecast measured": ("B,3,,\n", "B,3,,\nB,9,21,0.5\n", "data.csv"),
+    "the noise": ("noise_sd = 0.5", 'noise_sd = 0.3\ngroup = "well"'),
+    "a prior": ("upper = 10", "upper = 4"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_after_an_edit_run_says_what_changed_keeps_the_results_and_starts_from_the_stored_runs(enkal, edit):
+    by_default_method(enkal)
+    first = enkal.json("run")
+    enkal.edit(*EDITS[edit])
+    assert "go on from its runs with `enkal run`" in enkal.json("status")["store"]
+    Path("calls").write_text("")
+    assert re.search(r"Changed since the last run: .*(data|noise|prior).* starts from \d+ stored", enkal("run").err)
+    calls, reused = len(lines(Path("calls"))), enkal.json("run")
+    assert json.loads(Path("problem.results.old-1/summary.json").read_text())["summary"] == first["summary"]
+    fresh = enkal.json("run", "--restart")
+    assert (reused["verdict"], calls) == ("verified", reused["runs"] + 1)
+    assert reused["runs"] < fresh["runs"]
+    for name, row in fresh["summary"].items():
+        assert reused["summary"][name]["mean"] == pytest.approx(row["mean"], abs=0.2 * row["sd"])
+
+
+def test_data_that_no_run_gave_start_afresh(enkal):
+    enkal("run")
+    enkal.edit("A,2.5,5.4", "A,3.5,6.4", "data.csv")
+    assert re.search(r"starts afresh, as none of the runs .* gave level\[.*3.5", enkal("run").err)
+    assert Path("problem.store.old-1").exists()
+
+
+def test_an_edit_beside_a_changed_model_is_refused_and_all_is_put_back(enkal):
+    by_default_method(enkal)
+    enkal("run")
+    before = Path("problem.store/runs.log").read_bytes(), Path("problem.results/summary.json").read_bytes()
+    enkal.edit("4.1", "4.6", "data.csv")
+    script = Path("model.sh").read_text()
+    Path("model.sh").write_text(f"{script}\n")
+    assert "other data and file model.sh" in enkal("run").err
+    Path("model.sh").write_text(script)
+    Path("factor").write_text("2")
+    assert re.search(r"runs of another model.*`enkal run --restart`", enkal("run").err)
+    assert (Path("problem.store/runs.log").read_bytes(), Path("problem.results/summary.json").read_bytes()) == before
+    assert not list(Path().glob("*.old-*"))

@@ -83,7 +83,7 @@ def test_a_budget_makes_the_result_unreliable_until_it_is_raised(enkal):
     assert "finished" in enkal("status").out
     assert "store" not in enkal.json("check")
     enkal.edit("4.1", "4.2", "data.csv")
-    status, _, message = enkal("run")
+    status, _, message = enkal("ask")
     assert (status, "other data" in message) == (2, True)
     assert "other data" in enkal("check").out
 

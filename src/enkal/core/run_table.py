@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,8 @@ from enkal.problem.layout import Layout, Values, by_name, entry_name
 from enkal.problem.outputs import same_but_for_ones
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
+Names: TypeAlias = dict[str, list[str]]
+"""For some outputs, a name for each of their values."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -25,6 +27,7 @@ class RunTable:
         seeds: What a stochastic model was given, or 0 if that is not known.
         errors: The reason and the details for a run that gave no outputs, and None for the others.
         unusable: The names of outputs that were no arrays of numbers.
+        output_names: What the values of labelled outputs are called, by which data with other rows can find them.
         version: That of the model, if one was stated.
     """
 
@@ -36,6 +39,7 @@ class RunTable:
     seeds: Indices
     errors: list[tuple[str, str] | None]
     unusable: tuple[str, ...] = ()
+    output_names: Names = field(default_factory=dict)
     version: str | None = None
 
     @classmethod

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from enkal.errors import InputError
 
-_NOT_THE_MODEL = re.compile(r"\.git|__pycache__|\.enkal-.*|.*\.(store|store\.old-\d+|results|round-\d+\.csv)")
+_NOT_THE_MODEL = re.compile(r"\.git|__pycache__|\.enkal-.*|.*\.((store|results)(\.old-\d+)?|round-\d+\.csv)")
 _LOG = re.compile(r".*\.log|nohup\.out|slurm-[\d_]+\.out|.*\.[oe]\d+")
 _EXECUTABLE_FORMATS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # Linux's and macOS's
 _MOST_FILES = 50_000

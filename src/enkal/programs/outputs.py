@@ -104,11 +104,12 @@ class Output:
             if name == along and column.kind == "names":
                 raise InputError(f"interpolate needs numbers or dates, but {name} is {column.text(0)!r}")
 
-    def identity(self) -> str:
+    def identity(self, *, with_rows: bool = True) -> str:
         """It stays the same when a version adds a setting, so that stores keep opening."""
         rows = list(zip(*(column.identity() for column in self.keys.values()), strict=True))
         picked = rows if self._is_keyed else rows[0] if rows else ()
-        stated = repr((self.file, self.column, list(self.keys), picked, self._after, self.shape, self.form))
+        which = (list(self.keys), picked) if with_rows else ()
+        stated = repr((self.file, self.column, *which, self._after, self.shape, self.form))
         further = {"interpolate": self._interpolate, "time": self._time} | self.form.further_settings()
         return stated + "".join(f" {name}={value!r}" for name, value in further.items() if value is not None)
 

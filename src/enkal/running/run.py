@@ -9,6 +9,7 @@ import numpy as np
 import enkal.archive as archive
 from enkal.core.failures import Failure, Outputs, screen_runs, too_many_failed
 from enkal.core.method import Diagnostics, Method
+from enkal.core.run_table import Names
 from enkal.errors import FailedRunsError, InputError, chosen_seed, whole_number
 from enkal.linalg.backend import Floats
 from enkal.linalg.storage.spill import copied, is_mapped, spilled
@@ -22,6 +23,7 @@ from enkal.running.batch import Batch
 from enkal.running.defaults import method_for, planned, study_for
 from enkal.running.randomness import ANSWER, STEP
 from enkal.running.recorder import first_traceback
+from enkal.running.resuming.names import names_of
 from enkal.running.resuming.resumable import Resumable
 from enkal.running.resuming.reuse import earlier_runs
 from enkal.store import format_1
@@ -34,6 +36,9 @@ class Run(Resumable):
 
     Without a method it samples, unless `regularization` is given. With a `store`, outputs are on disk once they are
     told, and a new `Run` with the same arguments goes on from there.
+
+    `output_names` has a name for each value of some outputs, by which a later study with other rows of data can reuse
+    these runs. By default they come from the data's labels.
     """
 
     def __init__(
@@ -47,6 +52,7 @@ class Run(Resumable):
         regularization: Any = None,
         store: archive.PathLike | None = None,
         reuse: Any = None,
+        output_names: Names | None = None,
         keep_ensembles: bool = False,
     ) -> None:
         if not isinstance(problem, Problem):
@@ -62,7 +68,10 @@ class Run(Resumable):
         seed = chosen_seed(stored.get("seed") if seed is None else seed)
         super().__init__(*planned(self._named, study), seed, opened, bool(keep_ensembles))
         self._identity: dict[str, Any] = {}
-        earlier = earlier_runs(reuse, problem)
+        if output_names is None and self.keeps_runs:
+            output_names = names_of(problem.observations.layout)
+        self._names = output_names or {}
+        earlier = earlier_runs(reuse, problem, self._names)
         self._may_learn = bool(earlier or stored)
         self.max_runs = self.method.default_max_runs(self.study) if max_runs is None else max_runs
         self._default_budget = max_runs is None
@@ -72,7 +81,9 @@ class Run(Resumable):
         if all(table.version == problem.version for table in earlier):
             self.version = problem.version
         if opened:
-            self._open(self.identity(), model_fingerprints(problem.forward, self.version), earlier)
+            with opened.writing():
+                self._open(self.identity(), model_fingerprints(problem.forward, self.version), earlier)
+                opened.save_output_names(self._names)
         elif earlier:
             self._begin(earlier)
 

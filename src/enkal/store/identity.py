@@ -11,6 +11,7 @@ from enkal.problem.fingerprint import fingerprint
 VERSION = "model version"
 
 _LEGIBLE = ("method", "members", "seed", "regularization", VERSION)
+_READING = ("output settings", "observations or prior information")
 _NOT_IN_FORMAT_1 = ("labels",)
 
 
@@ -42,10 +43,14 @@ def model_fingerprints(forward: Any, version: str | None) -> dict[str, str]:
     return digests if version is None else digests | {VERSION: version}
 
 
-def model_differences(stored: Mapping[str, str], wanted: Mapping[str, str]) -> list[str]:
-    """Digests are compared if both have some, and so are versions. Ask and tell, for one, knows neither."""
-    digests = [{part: digest for part, digest in each.items() if part != VERSION} for each in (stored, wanted)]
-    versions = [{part: version for part, version in each.items() if part == VERSION} for each in (stored, wanted)]
+def model_differences(stored: Mapping[str, str], wanted: Mapping[str, str], *, reading: bool = True) -> list[str]:
+    """Digests are compared if both have some, and so are versions. Ask and tell, for one, knows neither.
+
+    Without `reading`, the parts that only say which outputs are read do not count. They change with the data.
+    """
+    apart = (VERSION,) if reading else (VERSION, *_READING)
+    digests = [{part: each[part] for part in each if not part.startswith(apart)} for each in (stored, wanted)]
+    versions = [{part: each[part] for part in each if part == VERSION} for each in (stored, wanted)]
     return [part for pair in (digests, versions) if all(pair) for part in differences(*pair)]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import enkal.archive as archive
-from enkal.core.run_table import RunTable, Shapes
+from enkal.core.run_table import Names, RunTable, Shapes
 from enkal.errors import InputError, listing
 from enkal.linalg.storage.spill import spilled
 from enkal.programs.process import is_running, status_of
@@ -20,7 +20,7 @@ from enkal.store.identity import VERSION, differences, model_differences
 from enkal.store.lock import is_locked, locked
 
 _STUDY, _MODEL, _LOG, _STATE, _RESULT, _LOCK = "study.json", "model.json", "runs.log", "state.npz", "result.npz", "lock"
-_LOG_OF_FORMAT_1 = "runs-format-1.log"
+_NAMES, _LOG_OF_FORMAT_1 = "names.json", "runs-format-1.log"
 
 _SAVING_SHARE = 0.1
 """The most of a study's time that goes into saving its state."""
@@ -71,6 +71,18 @@ class Store:
         if self._json(_MODEL) != model:
             self._write_json(_MODEL, model)
 
+    def output_names(self) -> Names:
+        return self._json(_NAMES) or {}
+
+    def save_output_names(self, names: Names) -> None:
+        """An output whose names change while the study goes on holds a mixture, and is left with none."""
+        if not names:
+            return
+        if stored := self.output_names():
+            names = {key: stored[key] if stored.get(key) == names.get(key) else [] for key in stored | names}
+        if names != stored:
+            self._write_json(_NAMES, names)
+
     @property
     def in_use(self) -> bool:
         return is_locked(self.folder / _LOCK)
@@ -105,6 +117,8 @@ class Store:
             advice = "Undo the change, or move that folder away to start afresh"
             if not differing:
                 advice += f". If the change cannot alter the outputs, delete {self.folder / _MODEL} to go on"
+            elif "purpose" not in stored | identity and not model_differences(self.model(), model, reading=False):
+                advice = "Undo the change, or name a new store and give this one as reuse"
             raise InputError(f"{self.folder} holds a study with other {' and '.join(differing + changed)}. {advice}")
         return not (differing or changed)
 
@@ -126,7 +140,7 @@ class Store:
             abandoned.unlink()
 
     def clear(self) -> None:
-        for name in (_RESULT, _STATE, _LOG, _LOG_OF_FORMAT_1, _MODEL):
+        for name in (_RESULT, _STATE, _LOG, _LOG_OF_FORMAT_1, _NAMES, _MODEL):
             (self.folder / name).unlink(missing_ok=True)
         shutil.rmtree(self.run_folders, ignore_errors=True)
 

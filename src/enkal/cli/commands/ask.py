@@ -1,9 +1,11 @@
 """`enkal ask`."""
 
 import shlex
+from contextlib import nullcontext
 
 from enkal.cli import job_array, sheets
 from enkal.cli.conclusion import concluded
+from enkal.cli.edits import following_edits
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Report
 from enkal.cli.study_file.study import StudyFile
@@ -12,7 +14,8 @@ from enkal.errors import counted
 
 def ask(study: Places, folders: bool) -> Report:
     file = StudyFile(study)
-    run = file.open()
+    with nullcontext() if file.model.forward else following_edits(file):  # with a model, `run` can check its runs
+        run = file.open()
     with run.writing():
         if run.done:
             return concluded(file, run.result())

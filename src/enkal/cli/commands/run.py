@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from enkal.cli.conclusion import concluded
+from enkal.cli.edits import following_edits
 from enkal.cli.pest import results as pest_results
 from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places
@@ -25,6 +26,11 @@ def run(study: Places, workers: int | None, max_runs: int | None, goal: str | No
     if restart:
         set_aside(study.store)
         file = StudyFile(study, goal)  # a model's folder is now taken as it is, and not as the old store knew it
+    with following_edits(file):
+        return _finished(file, workers, max_runs)
+
+
+def _finished(file: StudyFile, workers: int | None, max_runs: int | None) -> Report:
     budget = file.options["max_runs"] if max_runs is None else whole_number("--max-runs", max_runs, 1)
     opened = file.open(budget and budget - _kept_back(file, budget))
     if file.pest and not opened.runs:

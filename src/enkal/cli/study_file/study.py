@@ -1,5 +1,6 @@
 """A study as its TOML file, or a control file of PEST, states it."""
 
+import glob
 import itertools
 import json
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from enkal.archive import replacing
+from enkal.cli.output_names import output_names
 from enkal.cli.pest.model import PestModel
 from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
@@ -21,6 +23,7 @@ from enkal.cli.study_file.methods import localized, run_options, stated_localiza
 from enkal.cli.study_file.models import ModelSettings
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.cli.study_file.special_priors import constraints
+from enkal.core.run_table import Names
 from enkal.errors import InputError, whole_number
 from enkal.problem.layout import member
 from enkal.problem.problem import Problem
@@ -102,14 +105,22 @@ class StudyFile:
         points[:, : prior.scored.size] = score
         return member(prior.values(points), 0)
 
+    def identity(self) -> dict[str, Any]:
+        """With the store's own seed and members, where the file states none."""
+        stored = Store(self.places.store).identity()
+        unstated = {key: stored[key] for key in ("seed", "members") if key in stored and self.options[key] is None}
+        return self.unstarted.identity() | unstated
+
+    def output_names(self) -> Names:
+        if not self.pest:
+            return output_names(self.model.forward, self.datasets)
+        names = self.pest.control.observations.names
+        return {key: [names[at] for at in np.ravel(places)] for key, places in self.pest.places.items()}
+
     def conflict(self) -> str | None:
         """Why the store cannot go on with the study as the file now states it, if that is so."""
         try:
-            stored = (store := Store(self.places.store)).identity()
-            unstated = {key: stored[key] for key in ("seed", "members") if key in stored and self.options[key] is None}
-            store.admits(
-                self.unstarted.identity() | unstated, model_fingerprints(self.problem.forward, self.problem.version)
-            )
+            Store(self.places.store).admits(self.identity(), model_fingerprints(self.model.forward, self.model.version))
         except InputError as error:
             return with_restart(error, self.places.command("run"))
         return None
@@ -117,7 +128,7 @@ class StudyFile:
     def open(self, max_runs: int | None = None) -> Run:
         budget: dict[str, Any] = {} if max_runs is None else {"max_runs": whole_number("--max-runs", max_runs, 1)}
         try:
-            run = Run(self.problem, **self.options | budget, store=self.places.store)
+            run = Run(self.problem, **self.options | budget, store=self.places.store, output_names=self.output_names())
         except InputError as error:
             raise InputError(with_restart(error, self.places.command("run"))) from None
         run.restated = self.stale_forecasts()
@@ -177,14 +188,21 @@ def outdated(places: Places) -> str | None:
 
 
 def with_restart(error: InputError, command: str) -> str:
-    return str(error).replace("move that folder away to start afresh", f"start afresh with `{command} --restart`")
+    """The message, with the commands that do what it advises."""
+    text = str(error).replace("move that folder away to start afresh", f"start afresh with `{command} --restart`")
+    text = text.replace("leave those runs out", f"start afresh with `{command} --restart`")
+    return text.replace(
+        "name a new store and give this one as reuse",
+        f"go on from its runs with `{command}` (or ask, if there is no model)",
+    )
 
 
-def set_aside(store: Path) -> None:
-    """Renames a store, so that its runs are kept and a study can start afresh."""
+def set_aside(store: Path) -> str:
+    """Renames a store, so that its runs are kept and a study can start afresh. Returns the suffix that it gained."""
+    suffixes = (f".old-{number}" for number in itertools.count(1))
+    suffix = next(each for each in suffixes if not any(store.parent.glob(f"{glob.escape(store.stem)}.*{each}")))
     if (opened := Store(store)).folder.exists():
         if opened.in_use:
             raise InputError(f"{shown(store)} is in use by a study that is still going. Wait for it, or stop it")
-        names = (store.with_name(f"{store.name}.old-{number}") for number in itertools.count(1))
-        moved = store.rename(next(name for name in names if not name.exists()))
-        print(f"The old runs are now in {shown(moved)}", file=sys.stderr)
+        print(f"The old runs are now in {shown(store.rename(f'{store}{suffix}'))}", file=sys.stderr)
+    return suffix

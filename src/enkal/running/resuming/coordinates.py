@@ -4,20 +4,24 @@ import math
 
 import numpy as np
 
-from enkal.core.run_table import RunTable, rows_of
+from enkal.core.run_table import RunTable
 from enkal.linalg.backend import Flags, Floats
 from enkal.problem.fields.derived import LogNormal
 from enkal.problem.layout import by_name
 from enkal.problem.priors.distributions import Entry, Marginals
-from enkal.problem.priors.prior import Prior
+from enkal.problem.priors.joint import Fractions, Ordered
 from enkal.problem.problem import Problem
-from enkal.samplers.scores import scores_of
 
 _MOST_SLOPES = 2**24
-"""Scores times values, in the largest field that is inverted."""
+"""Scores times values, in all the fields that are inverted."""
 
-_NEAR = 1e-6
-"""A point stands for a run if it gives its parameters to within this share of their size among the runs."""
+_ROUND_OFF = 1e-9
+"""A point stands for a run if it gives its parameters to within this share of their size."""
+
+_NEAR_ZERO = 1e-4
+"""A value that is inverted by itself counts as at least this share of its largest, and any other as all of it."""
+
+_Invertible = Marginals | Fractions | Ordered
 
 
 def points_of(problem: Problem, runs: RunTable) -> tuple[Floats, Flags]:
@@ -25,24 +29,29 @@ def points_of(problem: Problem, runs: RunTable) -> tuple[Floats, Flags]:
 
     That is never so outside the prior's support, for `Draws`, or for a field that is neither Gaussian nor log-normal.
     """
-    prior, values = problem.prior, by_name("prior", runs.parameters)
-    entries = prior.entries.items()
-    large = any(
-        each.size * math.prod(each.shape) > _MOST_SLOPES for _, each in entries if not isinstance(each, Marginals)
-    )
-    if large or prior.members or prior.size != sum(entry.size for _, entry in entries):
+    prior, region, stored = problem.prior, problem.region, by_name("prior", runs.parameters)
+    entries = prior.entries.values()
+    slopes = sum(each.size * math.prod(each.shape) for each in entries if not isinstance(each, _Invertible))
+    if slopes > _MOST_SLOPES or prior.members or prior.size != sum(each.size for each in entries):
         return np.empty((len(runs), prior.size)), np.zeros(len(runs), bool)
-    points = np.hstack([_scores(entry, values[key].astype(float)) for key, entry in entries])
-    if problem.region is not None:
-        points = problem.region.projected(points)
-    errors = np.abs(rows_of(by_name("prior", prior.values(points))) - runs.parameter_rows)
-    return points, np.asarray((errors <= _NEAR * np.abs(runs.parameter_rows).max(axis=0)).all(axis=1))
+    points = np.hstack([_scores(entry, stored[key].astype(float)) for key, entry in prior.entries.items()])
+    placed = np.ones(len(runs), bool)
+    if region is not None:
+        points = np.clip(points, region.lower, region.upper)
+        if not region.is_box:
+            placed = region.excess(points) <= _ROUND_OFF
+    for key, values in by_name("prior", prior.values(points)).items():
+        found, wanted = (each.reshape(len(runs), -1) for each in (values, stored[key]))
+        share = _NEAR_ZERO if isinstance(prior.entries[key], _Invertible) else 1
+        sizes = np.maximum(np.abs(wanted), share * np.abs(wanted).max(axis=0))
+        placed &= (np.abs(found - wanted) <= _ROUND_OFF * sizes).all(axis=1)
+    return points, placed
 
 
 def _scores(entry: Entry, values: Floats) -> Floats:
-    """Exact for independent parameters. For others, least squares as if the values were linear in the scores."""
-    if isinstance(entry, Marginals):
-        return scores_of(Prior(entry), values)[0]
+    """Where there is no inverse, least squares as if the values were linear in the scores."""
+    if isinstance(entry, _Invertible):
+        return entry.scores(values)
     if isinstance(entry, LogNormal):
         return _scores(entry.logarithm, np.log(np.maximum(values, np.finfo(float).tiny)))
     origin = entry.values(np.zeros((1, entry.size))).ravel()

@@ -43,13 +43,15 @@ _RENAMED = {
 }
 """By the field's old name, after the new name of any field that it lies within."""
 
-_KALMAN_FIELDS = ("points", "done", "outputs", "steps", "time", "applied", "tapered", "first_misfits")
+_KALMAN_FIELDS = ("points", "done", "outputs", "steps", "time", "applied")
 _SETTLED_DRIFT = 0.4
 _EARLIER = "This study was finished by an earlier version of enkal, whose verdict stands."
 
 
 def todays_fields(state: Fields, study: Study) -> Fields | None:
-    """None for the state of a default method."""
+    """None for the state of a default method, unless that had fallen back on ES-MDA."""
+    if state.get("kalman"):
+        return {name: state[name] for name in _KALMAN_FIELDS}
     if "cloud" in state or "survey" in state:
         return None
     state = _renamed(state, "")
@@ -92,9 +94,8 @@ def finished_answer(state: Fields, study: Study, width: int, rng: np.random.Gene
         return _best_fit(state["minimum"], study, width)
     if "cloud" in state and not state["kalman"]:
         return _posterior(state, study, rng)
-    if "applied" in state:  # the default sampler fell back on ES-MDA
-        fields = {name: value for name, value in _renamed(state, "").items() if name in _KALMAN_FIELDS}
-        return ESMDA().answer(study, archive.restored(ESMDAState, fields), rng)
+    if "applied" in state:  # the default sampler fell back on ES-MDA, which it may no longer do
+        return ESMDA().answer(study, archive.restored(ESMDAState, todays_fields(state, study)), rng)
     return None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from enkal import archive
 from enkal.core.failures import Failure
 from enkal.core.method import Answer, Method, State, Study
-from enkal.core.run_table import RunTable, rows_of
+from enkal.core.run_table import Names, RunTable, rows_of
 from enkal.errors import InputError, counted
 from enkal.linalg.backend import Floats
 from enkal.problem.layout import Layout, Values, by_name
@@ -45,6 +45,7 @@ class Resumable(Recorder):
         super().__init__(problem.prior.layout.shapes, problem.observations.layout, len(self.state.points), seed, store)
         self.reused: int | None = None
         """How many runs of earlier work the study has used. None if it was given none."""
+        self._names: Names = {}
         self._learned = False
         self._finished: Result | None = None
         self._kept = KeptRuns()
@@ -97,7 +98,7 @@ class Resumable(Recorder):
             seed=self.seed,
         )
         table = self._kept.joined()
-        return replace(result, run_table=table and replace(table, version=self.version))
+        return replace(result, run_table=table and replace(table, version=self.version, output_names=self._names))
 
     def _saved(self) -> dict[str, Any]:
         return self._saved_runs() | {

@@ -2,18 +2,20 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from enkal.core.failures import Outputs, screen_runs
 from enkal.core.method import Method, State, Study
-from enkal.core.run_table import RunTable, lacking
+from enkal.core.run_table import Names, RunTable, lacking
 from enkal.errors import InputError, listing
 from enkal.problem.layout import Layout, entry_name
 from enkal.problem.problem import Problem
 from enkal.results.result import Result
 from enkal.running.resuming.coordinates import points_of
+from enkal.running.resuming.names import realigned
 from enkal.store.identity import VERSION
 from enkal.store.store import Store
 
@@ -21,16 +23,15 @@ _MOST_RUNS = 10_000
 """A method is given no more than so many of the latest. An exact sampler leaves far more than any could learn from."""
 
 
-def earlier_runs(reuse: Any, problem: Problem) -> list[RunTable]:
-    """The runs in `reuse`, with the parameters in the prior's order. Those of the nth source have the id -n."""
+def earlier_runs(reuse: Any, problem: Problem, names: Names) -> list[RunTable]:
+    """The runs in `reuse`, laid out as the problem and `names` are. Those of the nth source have the id -n."""
     sources = [] if reuse is None else list(reuse) if isinstance(reuse, list | tuple) else [reuse]
     earlier = []
     for number, source in enumerate(sources, 1):
         name = f"reuse[{number - 1}]" if len(sources) > 1 else "reuse"
-        earlier += [
-            replace(table, ids=np.full(len(table), -number))
-            for table in _fitting(name, _tables_in(name, source, problem), problem)
-        ]
+        tables = _tables_in(name, source, problem)
+        fitting = _fitting(Path(source).name if isinstance(source, str | os.PathLike) else name, tables, problem, names)
+        earlier += [replace(table, ids=np.full(len(table), -number)) for table in fitting]
     return earlier
 
 
@@ -46,10 +47,11 @@ def _tables_in(name: str, source: Any, problem: Problem) -> list[RunTable]:
     if not (store := Store(source)).identity():
         raise InputError(f"{name} must name a store, but there is none in {store.folder}")
     tables = store.tables(problem.prior.layout.shapes, problem.observations.layout.shapes)
-    return [replace(table, version=store.model().get(VERSION)) for table in tables]
+    version, names = store.model().get(VERSION), store.output_names()
+    return [replace(table, version=version, output_names=names) for table in tables]
 
 
-def _fitting(name: str, tables: list[RunTable], problem: Problem) -> list[RunTable]:
+def _fitting(name: str, tables: list[RunTable], problem: Problem, names: Names) -> list[RunTable]:
     """Those that have every parameter, and have either failed or given every output that has data."""
     parameters, data = problem.prior.layout.shapes, problem.observations.layout.shapes
     if not (worked := [table for table in tables if table.gave_numbers.any()]):
@@ -60,12 +62,18 @@ def _fitting(name: str, tables: list[RunTable], problem: Problem) -> list[RunTab
     alike = [table for table in tables if not _other_parameters(table, problem)]
     if not alike:
         raise InputError(f"the runs of {name} have other parameters: {_other_parameters(last, problem)}")
+    alike = realigned(alike, names, data)
     if all(lacking(table.output_shapes, data) for table in alike):
-        key = lacking(last.output_shapes, data)[0]
+        key = lacking(max(alike, key=lambda table: len(table.output_shapes)).output_shapes, data)[0]
         raise InputError(
-            f"the runs of {name} did not give {entry_name('data', key)} with shape {data[key]}; their outputs are "
-            f"{last.output_shapes}. To leave a datum out, keep its place and make it NaN"
+            f"the runs of {name} did not give {entry_name('data', key)} as it now is, with shape {data[key]}. "
+            f"Their outputs are {last.output_shapes}. To leave a datum out, keep its place and make it NaN"
         )
+    given = np.zeros(problem.observations.size, bool)
+    for table in alike:
+        given |= np.isfinite(problem.observations.observed(table.outputs_as(data))).any(axis=0)
+    if not given.all():
+        raise InputError(f"none of the runs of {name} gave {problem.observations.label(int(given.argmin()))}")
     return [
         replace(table, parameter_shapes=parameters, parameter_rows=table.parameters_as(parameters))
         for table in alike
