@@ -87,21 +87,16 @@ class Grid:
 
     @classmethod
     def joined(cls, parts: Iterable["Grid"]) -> "Grid":
-        """The arrays grow in place, so that the parts need never be in memory beside the whole."""
-        texts, length, cells = [], 0, 0
+        """The text and the arrays grow in place, so that the parts need never be in memory beside the whole."""
+        text, cells = "", 0
         columns = [array("i", [0]), array("B"), array("B"), array("i"), array("i"), array("i")]
         for part in chain(parts, [cls.of_rows([], [])]):
-            texts.append(part.text)
-            shifted = part.offsets[1:] + length, part.initials, part.punctuated, part.firsts + cells
+            shifted = part.offsets[1:] + len(text), part.initials, part.punctuated, part.firsts + cells
             for column, values in zip(columns, (*shifted, part.counts, part.lines), strict=True):
                 column.frombytes(values.tobytes())
-            length, cells = length + len(part.text), cells + len(part.initials)
-        return cls("".join(texts), *map(np.asarray, columns))
-
-    @classmethod
-    def initials_of(cls, texts: Sequence[str]) -> Any:
-        """To compare with `initials`, which picks the few cells that need a closer look."""
-        return cls.of_rows([texts], [0]).initials[:-1]
+            text += part.text
+            cells += len(part.initials)
+        return cls(text, *map(np.asarray, columns))
 
     def __len__(self) -> int:
         return len(self.firsts)
@@ -116,10 +111,15 @@ class Grid:
         first = self.firsts[row]
         return self.text[self.offsets[first] : self.offsets[first + self.counts[row]] - 1].split(_END)
 
-    def filled_from(self, index: int) -> Any:
-        """Whether each row has a cell that is not empty, at this index or after it."""
-        begins, ends = self.firsts + np.minimum(self.counts, index), self.firsts + self.counts
-        return self.offsets[ends] - self.offsets[begins] > ends - begins
+    def lengths(self, rows: Any, index: int = 0) -> Any:
+        """How many characters these rows have in the cell at this index and in those after it."""
+        begins, ends = self.firsts[rows] + index, self.firsts[rows] + self.counts[rows]
+        return self.offsets[ends] - self.offsets[begins] - (ends - begins)
+
+    def rows_beginning(self, texts: Sequence[str], index: int = 0) -> Indices:
+        """Those whose cell at this index may begin as one of the texts does, which are few enough to look at."""
+        initials = Grid.of_rows([texts], [0]).initials[:-1]
+        return np.flatnonzero(np.isin(self.initials[self.positions(slice(None), index)], initials, kind="sort"))
 
     def positions(self, rows: Any, indices: Any) -> Indices:
         """Past the end of a row a cell is empty, since spreadsheets drop those."""

@@ -153,8 +153,8 @@ class Output:
         row_keys, rows = {key: self.keys[key] for key in table.source.keys}, table.rows
         indices = self._indices(table)
         if self._is_keyed and row_keys:
-            keyed = KeyedRows(table, row_keys, self._time)
-            values, rows = keyed.numbers(np.maximum(indices, 0), self._optional, self._interpolate)
+            keyed = KeyedRows(table, row_keys, self._time, self._interpolate)
+            values, rows = keyed.numbers(np.maximum(indices, 0), self._optional)
         elif self._is_keyed:
             if len(table) > 1:
                 raise InputError(f"{table.where(1)}: there is a second row, but no key to pick one by")

@@ -41,7 +41,8 @@ def combined(codes: Sequence[Indices], count: int) -> Indices:
     for each in codes:
         if int(whole.max(initial=0)) > count:
             whole = np.unique(whole, return_inverse=True)[1]
-        whole = whole * (int(each.max(initial=0)) + 1) + each
+        whole *= int(each.max(initial=0)) + 1
+        whole += each
     return whole
 
 
@@ -69,7 +70,8 @@ class _Key:
             self._values[:] = np.nan
         self._dated = bool(kinds - {"numbers"})
         named = np.isnan(self._values)
-        distinct, inverse = np.unique(self._values[~named], return_inverse=True)
+        distinct = np.unique(self._values[~named])
+        inverse = np.searchsorted(distinct, self._values[~named])
         self.loose = np.empty(len(named), np.int32)
         self.loose[~named] = inverse if self._dated else _without_round_off(distinct)[inverse]
         names: dict[str, int] = {}
@@ -79,7 +81,10 @@ class _Key:
 
     def _has_one_spelling_each(self, start: int, end: int) -> bool:
         """Whether the texts of one file that have the same code are the same."""
-        texts, loose = np.array(self._texts[start:end], object), self.loose[start:end]
+        loose = self.loose[start:end]
+        if len(np.unique(loose)) == len(loose):
+            return True
+        texts = np.array(self._texts[start:end], object)
         examples = np.empty(len(self.loose) + 1, object)
         examples[loose] = texts
         return bool((examples[loose] == texts).all())

@@ -25,9 +25,15 @@ class _Span(NamedTuple):
 
 
 class KeyedRows:
-    """`wanted` has equally long columns, by the table's names for them. Other rows of the table are ignored."""
+    """`wanted` has equally long columns, by the table's names for them. Other rows of the table are ignored.
 
-    def __init__(self, table: Table, wanted: Mapping[Column, KeyColumn], time: ModelTime | None = None) -> None:
+    A key that lies between two rows in the column `along` gets the value on the straight line between them.
+    """
+
+    def __init__(
+        self, table: Table, wanted: Mapping[Column, KeyColumn], time: ModelTime | None, along: Column | None = None
+    ) -> None:
+        self._along = along
         self._table, self._names, self._asked = table, list(wanted), list(wanted.values())
         self._wanted, self._found = self._asked.copy(), [table.keys(table.index(name)) for name in wanted]
         for at, pair in enumerate(zip(self._wanted, self._found, strict=True)):
@@ -36,7 +42,8 @@ class KeyedRows:
         self._count = len(self._wanted[0])
         self._codes = common_codes([self._wanted, self._found])
         keys = combined(self._codes, self._count + len(table))
-        usable = np.flatnonzero(~table.misshapen)
+        needed = np.isin(keys[self._count :], keys[: self._count]) if along is None else True
+        usable = table.rows[needed & ~table.misshapen]
         self._order = usable[np.argsort(keys[self._count :][usable], kind="stable")]
         self._keys, self._sorted = keys[self._count :], keys[self._count :][self._order]
         self._span = self._span_of(keys[: self._count])
@@ -47,21 +54,20 @@ class KeyedRows:
             raise self._lacking(0)
         return self._order[self._span.begins[0] : self._span.ends[0]]
 
-    def numbers(self, indices: Indices, optional: Any, along: Column | None = None) -> tuple[Floats, Indices]:
+    def numbers(self, indices: Indices, optional: Any) -> tuple[Floats, Indices]:
         """The number for each wanted key, from the column at its index; and the rows that were read.
 
-        Where `optional` is true, any fault gives NaN. A key that lies between two rows in the key column `along`
-        gets the value on the straight line between them.
+        Where `optional` is true, any fault gives NaN.
         """
         begins, ends = self._span
         found, between = ends > begins, np.zeros(self._count, bool)
         values, read = np.full(self._count, np.nan), [self._order[begins[found]]]
-        if along is not None and not found.all():
-            between, below, above, share = self._neighbours(self._names.index(along), ~found, optional)
+        if self._along is not None and not found.all():
+            between, below, above, share = self._neighbours(self._names.index(self._along), ~found, optional)
             low, high = (self._numbers(rows, between, indices, optional) for rows in (below, above))
             values[between], read = low + share * (high - low), [*read, below, above]
         if (lacking := ~(found | between | optional)).any():
-            raise self._lacking(int(lacking.argmax()), along)
+            raise self._lacking(int(lacking.argmax()))
         values[found] = self._numbers(read[0], found, indices, optional)
         return values, np.concatenate(read)
 
@@ -80,7 +86,7 @@ class KeyedRows:
         for case, (begin, end, index) in enumerate(cases.T.tolist()):
             twins = self._order[begin:end]
             numbers = table.numbers_or_nan(twins, index)
-            if (differing := ~np.isclose(numbers, numbers[0], rtol=0, atol=0, equal_nan=True)).any():
+            if (differing := ~np.isnan(numbers) if np.isnan(numbers[0]) else numbers != numbers[0]).any():
                 if not optional[affected := repeated[inverse.ravel() == case]].all():
                     named = self._named([table.keys(table.index(name)) for name in self._names], twins[0])
                     second = table.where(twins[differing.argmax()])
@@ -123,12 +129,12 @@ class KeyedRows:
     def _named(self, columns: list[KeyColumn], row: int) -> str:
         return ", ".join(f"{name} = {_shown(column, row)}" for name, column in zip(self._names, columns, strict=True))
 
-    def _lacking(self, at: int, along: Column | None = None) -> InputError:
+    def _lacking(self, at: int) -> InputError:
         table, named = self._table, self._named(self._asked, at)
         where = f"{table.name}, which ends at {table.line(-1)}," if table.row_word == "line" else table.name
-        return InputError(f"{where} has no row with {named}{self._why_not(at, along)}")
+        return InputError(f"{where} has no row with {named}{self._why_not(at)}")
 
-    def _why_not(self, at: int, along: Column | None) -> str:
+    def _why_not(self, at: int) -> str:
         table = self._table
         same = [codes[self._count :] == codes[at] for codes in self._codes]
         for row in np.flatnonzero(table.misshapen & (same[0] | table.misshapen.all()))[:1]:
@@ -141,10 +147,10 @@ class KeyedRows:
         numeric = [key for key, column in enumerate(self._wanted) if column.kind != "names"]
         for key in (lacking or numeric[::-1])[:1]:
             others = np.all([~table.misshapen, *same[:key], *same[key + 1 :]], axis=0)
-            return self._about(key, at, others if others.any() else ~table.misshapen, along)
+            return self._about(key, at, others if others.any() else ~table.misshapen)
         return ""
 
-    def _about(self, key: int, at: int, rows: Any, along: Column | None) -> str:
+    def _about(self, key: int, at: int, rows: Any) -> str:
         """How one key of a wanted row compares with those of these rows."""
         name, wanted, found = self._names[key], self._wanted[key], self._found[key].at(rows)
         if wanted.kind != found.kind and (doubt := wanted.at([at]).unread_date() or found.unread_date()):
@@ -160,8 +166,8 @@ class KeyedRows:
             counted = "" if wanted.kind == self._asked[key].kind else f", which is the model's time {value:.8g}"
             advice = ""
             if np.nanmin(values) < value < np.nanmax(values):
-                advice = f". For values between rows, set interpolate = {name!r}" if along is None else ""
-            elif along == name:
+                advice = f". For values between rows, set interpolate = {name!r}" if self._along is None else ""
+            elif self._along == name:
                 advice = ", and nothing is extrapolated"
             return f"{counted}. The nearest {name} is {_shown(found, nearest)}{advice}"
         texts = list(dict.fromkeys(map(found.texts.__getitem__, found.codes.tolist())))

@@ -50,16 +50,15 @@ def only_values(table: Table) -> Table:
 
 
 def _blank(table: Table) -> list[int]:
-    return np.flatnonzero(~table.grid.filled_from(0)).tolist()
+    rows = table.grid.rows_beginning([""])
+    return rows[table.grid.lengths(rows) == 0].tolist()
 
 
 def _repeated_headers(table: Table) -> list[int]:
     """A program that writes pages repeats the header on each, and perhaps the units."""
-    grid, header = table.grid, Grid.of_rows([table.header], [0])
-    as_long = grid.offsets[grid.firsts + grid.counts] - grid.offsets[grid.firsts] == header.offsets[-2]
-    alike = np.flatnonzero(as_long)
-    for index, initial in enumerate(header.initials[:-1]):
-        alike = alike[grid.initials[grid.positions(alike, index)] == initial] if len(alike) else alike
+    grid, header = table.grid, table.header or [""]
+    alike = np.intersect1d(grid.rows_beginning(header[:1]), grid.rows_beginning(header[-1:], len(header) - 1), True)
+    alike = alike[grid.lengths(alike) == len("".join(header))]
     repeats = [row for row in alike.tolist() if grid.row(row) == table.header]
     units = [grid.row(row) for row in _units(table)] if repeats else []
     under = [(row + at, cells) for row in repeats for at, cells in enumerate(units, 1)]
@@ -72,8 +71,7 @@ def _comments(table: Table) -> list[int]:
     if stated == "":
         return []
     marks = COMMENT_MARKS if stated is None else (stated,)
-    initials = Grid.initials_of(marks)
-    candidates = {row: grid.row(row) for row in np.flatnonzero(np.isin(grid.initials[grid.firsts], initials)).tolist()}
+    candidates = {row: grid.row(row) for row in grid.rows_beginning(marks).tolist()}
     marked = {
         row: cells
         for row, cells in candidates.items()

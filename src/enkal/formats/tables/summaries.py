@@ -67,7 +67,7 @@ def refuse_summaries(table: Table, index: int, values: Floats) -> None:
             sums_up = (_sums_up(table, row, index, values, others, statistics) for row in rows.tolist())
             if _holds_values(table, column, others) or all(sums_up):
                 raise _refusal(table, rows[0], label)
-    rows = np.flatnonzero(measured)
+    rows = table.rows[measured]
     if (
         index
         and len(rows) > _LEAST_SUMMED
@@ -97,13 +97,13 @@ def _labels(table: Table, index: int) -> Iterator[tuple[int, str, Indices]]:
     """Each text that names a statistic, with its column and its rows."""
     grid, keys = table.grid, list(map(table.index, table.source.keys))
     for column in sorted(set(range(table.width or int(grid.counts.max()))) - {index}):
-        rows = np.flatnonzero(grid.initials[grid.positions(table.rows, column)] >= ord("A"))
+        rows = table.rows[grid.initials[grid.positions(slice(None), column)] >= ord("A")]
         if column in keys:
             texts, codes = table.keys(column).texts, table.keys(column).codes[rows]
         else:
             texts, codes = grid.spellings(grid.positions(rows, column))
         found: dict[str, list[int]] = {}
-        for code in np.flatnonzero(np.bincount(codes)).tolist():
+        for code in np.unique(codes).tolist():
             if _ANY_STATISTIC.search(plain(texts[code])):
                 found.setdefault(texts[code], []).append(code)
         yield from ((column, text, rows[np.isin(codes, each)]) for text, each in found.items())

@@ -98,7 +98,9 @@ class Table:
         """Whether each row's cells fail to line up with the columns."""
         if not self.width:
             return np.zeros(len(self), bool)
-        return self.grid.filled_from(self.width) | ((self.grid.counts < self.width) & (self.separator == " "))
+        faulty, long = (self.grid.counts < self.width) & (self.separator == " "), self.grid.counts > self.width
+        faulty[long] = self.grid.lengths(long, self.width) > 0
+        return faulty
 
     def refuse_misshapen(self, rows: Indices, indices: Any) -> None:
         counts = self.grid.counts[rows]
@@ -116,8 +118,10 @@ class Table:
     def numbers_or_nan(self, rows: Any, indices: Any) -> Floats:
         """The cells at `rows` and `indices`, which broadcast against each other. NaN where a cell gives no number."""
         positions, notation = self.grid.positions(rows, indices), self.notation(indices)
-        blocks = [notation.numbers(texts) for texts in self.grid.blocks(positions.ravel())]
-        values = np.concatenate([np.empty(0), *blocks]).reshape(positions.shape)
+        values, done = np.empty(positions.shape), 0
+        for texts in self.grid.blocks(positions.ravel()):
+            values.ravel()[done : done + len(texts)] = notation.numbers(texts)
+            done += len(texts)
         values[self.source.form.is_no_data(values) | self.misshapen[rows]] = np.nan
         return values
 
@@ -136,20 +140,21 @@ class Table:
             judged.add(case)
         return values
 
-    def numbers_and_limits(self, index: int) -> tuple[Floats, Floats]:
+    def numbers_and_limits(self, index: int) -> tuple[Floats, Any]:
         """A column of measurements, and each one's side: -1 for a cell such as <0.5, 1 for >1500, and otherwise 0."""
-        rows, form, sides = self.rows, self.source.form, np.zeros(len(self))
-        positions, values = self.grid.positions(rows, index), np.empty(len(self))
-        signed = np.flatnonzero(np.isin(self.grid.initials[positions], Grid.initials_of(list(_LIMIT_SIGNS))))
+        rows, form, sides = self.rows, self.source.form, np.zeros(len(self), np.int8)
+        signed, limits = self.grid.rows_beginning(list(_LIMIT_SIGNS), index), dict[int, float]()
         self.refuse_misshapen(rows, index)
-        for row, text in zip(signed.tolist(), self.grid.texts(positions[signed]), strict=True):
+        for row, text in zip(signed.tolist(), self.grid.texts(self.grid.positions(signed, index)), strict=True):
             if text[0] in _LIMIT_SIGNS and not form.is_no_data_text(text):
                 notation = self.notation(index)
                 if (limit := notation.number(number := text.lstrip(_BEFORE_A_LIMIT))) is None:
                     advice = why_no_number(number, notation.decimal) or ". Write its value, or list it under no_data"
                     raise InputError(f"{self.where(row)}: the limit in {text[:40]!r} is not a number{advice}")
-                values[row], sides[row] = limit, _LIMIT_SIGNS[text[0]]
-        values[sides == 0] = self.numbers(rows[sides == 0], index, missing_allowed=True)
+                limits[row], sides[row] = limit, _LIMIT_SIGNS[text[0]]
+        values = self.numbers(rows[sides == 0], index, missing_allowed=True)
+        if limits:
+            values = np.insert(values, np.array(list(limits)) - np.arange(len(limits)), list(limits.values()))
         return values, sides
 
     def keys(self, index: int) -> KeyColumn:
