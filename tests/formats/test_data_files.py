@@ -106,6 +106,7 @@ def test_a_summary_is_no_measurement(data, row, keys):
         ("t,y\nTotal,6\nA,2\nB,4\n", "line 2: the row 'Total'"),
         ("t,y\nA,2\nB,4\nSubtotal,6\nC,1\nD,9\nSubtotal,10\n", "line 4: the row 'Subtotal'"),
         ("t,y\n1,2\n2,4\nMedian,77\n", "line 4: the row 'Median'"),
+        ("t,y\n1,2\nn/a,3\n", "line 3: there is a value, but its column 't' is empty"),
         ('t,y\nA,2\n",3\n",4\n', 'line 3: " is a ditto mark'),
         ('t,y\nA,2\n"""",3\n', "line 3.*ditto"),
         ('t,y,note\n1,2,"approx\n2,3,\n3,4,the 5"\n', "line 2: a quote is not closed"),

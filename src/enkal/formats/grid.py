@@ -27,13 +27,13 @@ class Spellings(NamedTuple):
     def of(cls, blocks: Iterable[list[str]]) -> "Spellings":
         """A text is listed once for each block that has it, which needs no dictionary of the whole column."""
         texts: list[str] = []
-        codes = [np.empty(0, np.int32)]
+        codes = array("i")
         for block in blocks:
             distinct = dict.fromkeys(block)
             code_of = dict(zip(distinct, range(len(texts), len(texts) + len(distinct)), strict=True))
-            codes.append(np.fromiter(map(code_of.__getitem__, block), np.int32, len(block)))
+            codes.fromlist(list(map(code_of.__getitem__, block)))
             texts += distinct
-        return cls(texts, np.concatenate(codes))
+        return cls(texts, np.asarray(codes))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from enkal.cli.study_file.noise import NOISE_KEYS, Measured, noise_columns, nois
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.cli.study_file.table_settings import FORMAT_KEYS, column_at, columns_at, finite, table_format
 from enkal.errors import InputError
+from enkal.formats.cells import MISSING
 from enkal.formats.keys.columns import Key, KeyColumn, key_text
 from enkal.formats.keys.equality import common_codes, told_apart
 from enkal.formats.registry import read_table
@@ -167,7 +168,9 @@ def _refuse_undeclared_marks(table: Table, values: Floats) -> None:
 
 def _keys(table: Table, column: Column, values: Floats) -> KeyColumn:
     keys, observed = table.keys(table.index(column)), np.isfinite(values)
-    empty = np.array([not text for text in keys.texts]) | table.source.form.is_no_data(keys.values)
+    empty = table.source.form.is_no_data(keys.values)
+    for code in np.flatnonzero(np.isnan(keys.values)).tolist():  # among names, NA may be one
+        empty[code] = not keys.texts[code] or (keys.kind != "names" and keys.texts[code].casefold() in MISSING)
     if (unnamed := empty[keys.codes] & observed).any():
         row = int(unnamed.argmax())
         hint = "" if observed[row + 1 :].any() else ". If it is a total, delete it"

@@ -82,7 +82,7 @@ class _Key:
     def _has_one_spelling_each(self, start: int, end: int) -> bool:
         """Whether the texts of one file that have the same code are the same."""
         loose = self.loose[start:end]
-        if len(np.unique(loose)) == len(loose):
+        if np.diff(np.sort(loose)).all():
             return True
         texts = np.array(self._texts[start:end], object)
         examples = np.empty(len(self.loose) + 1, object)

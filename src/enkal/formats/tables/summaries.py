@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from enkal.errors import InputError
-from enkal.formats.cells import is_number, plain
+from enkal.formats.cells import MISSING, is_number, plain
 from enkal.formats.dates import looks_like_date
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats, Indices
@@ -104,7 +104,7 @@ def _labels(table: Table, index: int) -> Iterator[tuple[int, str, Indices]]:
             texts, codes = grid.spellings(grid.positions(rows, column))
         found: dict[str, list[int]] = {}
         for code in np.unique(codes).tolist():
-            if _ANY_STATISTIC.search(plain(texts[code])):
+            if (label := plain(texts[code])) not in MISSING and _ANY_STATISTIC.search(label):
                 found.setdefault(texts[code], []).append(code)
         yield from ((column, text, rows[np.isin(codes, each)]) for text, each in found.items())
 

@@ -201,9 +201,9 @@ class Table:
 
     def _texts(self, columns: Sequence[int], *, all_cells: bool = False) -> Iterator[str]:
         """Those that have a point or a comma, or else all, with few repeats and without the signs of limits."""
-        rows = self.rows[~self.misshapen]
+        rows = self.rows[~self.misshapen] if self.misshapen.any() else slice(None)
         for index in columns:
-            positions = self.grid.positions(rows := rows[self.grid.counts[rows] > index], index)
+            positions = self.grid.positions(rows, index)
             for texts in self.grid.blocks(positions if all_cells else positions[self.grid.punctuated[positions] > 0]):
                 yield from (text.lstrip(_BEFORE_A_LIMIT) for text in dict.fromkeys(texts))
 
