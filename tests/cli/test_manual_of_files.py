@@ -1,0 +1,43 @@
+"""The manual's examples of outputs, fields and rules, used as they are written."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+STUDY = """
+[parameters]
+k = { prior = "normal", mean = 2, sd = 1 }
+[data.head]
+file = "wells.csv"
+keys = ["well", "date"]
+noise_sd = 1
+"""
+MODEL = """
+command = ["sh", "model.sh", "{{ k }}"]
+"""
+SCRIPT = """printf "time,H_W1,H_W2\\n0,0,0\\n4,1,$1\\n" > heads.csv
+printf "PERCENT DISCREPANCY = 0.2\\nNormal termination\\n" > run.lst
+"""
+
+
+def toml_of(page):
+    (block,) = re.findall(r"^```toml\n(.*?)^```", (DOCS / page).read_text("utf-8"), re.M | re.S)
+    return block
+
+
+def test_a_wide_output_in_model_time_with_rules(enkal):
+    Path("problem.toml").write_text(STUDY + toml_of("programs.md") + MODEL + toml_of("tables.md"))
+    Path("wells.csv").write_text("well,date,head\nW2,2 March 2021,1\n")
+    Path("model.sh").write_text(SCRIPT)
+    assert enkal.json("check")["outputs"]["head[well=W2 date=2021-03-02]"]["model"] == pytest.approx(0.5)
+    enkal.edit("= 0.2", "= -7", "model.sh")
+    assert "PERCENT DISCREPANCY is -7, below the limit of -1" in enkal("check").err
+
+
+def test_the_field(enkal):
+    (field,) = re.findall(r'^`(k = \{ prior = "field".*?)`', (DOCS / "study-file.md").read_text("utf-8"), re.M)
+    Path("problem.toml").write_text(re.sub("k = .*", field, STUDY))
+    Path("wells.csv").write_text("well,date,head\nW2,2021-03-02,1\n")
+    assert len(enkal.json("check")["parameters"]) == 800
