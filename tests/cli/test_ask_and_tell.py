@@ -89,6 +89,15 @@ def test_parameters_must_be_those_asked_for_to_the_digits_that_are_shown(enkal, 
     assert message in report["error"] if message else report["taken"] == 6
 
 
+def test_another_studys_sheet_does_not_pass_for_one_that_was_told_before(enkal):
+    path, rows = filled(enkal)
+    save(path, rows)
+    assert enkal.json("tell", path)["round"] == 2
+    assert "Passed over 6 rows" in enkal("tell", path).out
+    save(path, [row | {"base": float(row["base"]) + 1e-3} for row in rows])
+    assert "another study's" in enkal("tell", path).err
+
+
 def test_the_sheet_of_a_study_with_other_parameters_is_refused(enkal):
     path, rows = filled(enkal)
     save(path, [{"rate" if key == "slope" else key: cell for key, cell in row.items()} for row in rows])

@@ -100,7 +100,7 @@ def test_a_covariance_comes_from_a_file(enkal, name):
         ('noise = { name = "autocorrelated", sd = 1, times = "well" }', "noise.times: must name the key"),
         ('noise = "poisson"\nnoise_sd = 1', "noise_sd: does not go with noise"),
         ('noise = "poisson"', "level[well=A, time=1]"),
-        ('noise_cov = "input.template"', "data.level.noise_cov: input.template, line 1"),
+        ('noise_cov = "input.template"', "data.level.noise_cov: input.template"),
         ('weights = "level"\ngroup = "well"\nnoise_cov = "data.csv"', "does not go with noise_cov"),
     ],
 )

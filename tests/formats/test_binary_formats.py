@@ -9,6 +9,7 @@ import pytest
 import xarray
 
 import enkal as ek
+from enkal.formats import source
 
 HEADS = np.array([[1.5, 2.5], [np.nan, 4.5], [5.5, 6.5]])
 KEYS = {"well": ["B", "A"], "time": ["2021-03-02", "3 March 2021"]}
@@ -36,7 +37,7 @@ def test_netcdf_is_matched_by_its_coordinates(read, data, tmp_path, engine):
     assert found.labels()[3] == "y[well=B time=2021-03-02]"
     for column, keys, message in [
         ("h", KEYS, "no variable 'h', only y, sd"),
-        ("y", {"well": ["A"], "time": ["2021-03-02"]}, "value 3: a value is missing"),
+        ("y", {"well": ["A"], "time": ["2021-03-02"]}, "a value is missing"),
         ("y", {"well": ["B"]}, "a second row with well = B"),
     ]:
         with pytest.raises(ek.InputError, match=message):
@@ -45,6 +46,18 @@ def test_netcdf_is_matched_by_its_coordinates(read, data, tmp_path, engine):
         data(content, "data.nc")
     with pytest.raises(ek.InputError, match="cannot be read as NetCDF"):
         read(content[:200], "y", name="out.nc")
+
+
+@pytest.mark.parametrize("engine", ["scipy", "h5netcdf"])
+def test_only_the_wanted_part_of_a_grid_counts_against_the_limit(read, tmp_path, monkeypatch, engine):
+    monkeypatch.setattr(source, "MOST_BYTES", 10_000)
+    axes = {"time": np.arange(20.0), "x": np.arange(30, dtype=np.float32) / 10, "y": np.arange(40)}
+    heads = xarray.DataArray(np.arange(24_000.0).reshape(20, 30, 40), axes, name="h")
+    heads.to_netcdf(tmp_path / "made.nc", engine=engine)
+    content, keys = (tmp_path / "made.nc").read_bytes(), {"y": [3, 39], "x": [0.1, 2.7], "time": [1.5, 19]}
+    assert read(content, "h", keys=keys, interpolate="time", name="out.nc").tolist() == [1843, 23_919]
+    with pytest.raises(ek.InputError, match="the limit for a table"):
+        read(content, "h", keys={"time": [1]}, name="out.nc")
 
 
 def workbook(**sheets):

@@ -59,6 +59,12 @@ def test_midnight_times_of_day_and_blanks(read):
     assert read("t,y\n08:00:00,1\n20:00:00,2\n", "y", keys={"t": ["8:00 pm", timedelta(hours=8)]}).tolist() == [2, 1]
 
 
+def test_a_date_and_its_time_may_stand_in_two_columns(read, data):
+    text = "day,hour,y\n14.03.2021,6:00,1\n14.03.2021,18:30,2\n"
+    assert read(text, "y", keys={"day": ["2021-03-14T18:30"]}, time_of_day="hour") == 2
+    assert data(text, keys=["day"], time_of_day="hour").labels()[0] == "y[day=2021-03-14T06:00:00]"
+
+
 @given(st.datetimes(datetime(1000, 1, 2), datetime(9000, 1, 1)), st.integers(-720, 840))
 def test_an_instant_matches_in_any_time_zone_and_its_neighbour_does_not(read, moment, minutes):
     moment = moment.replace(microsecond=0, tzinfo=UTC)

@@ -12,6 +12,7 @@ from enkal.cli.places import shown
 from enkal.cli.study_file.datasets import split
 from enkal.cli.study_file.sections import loose
 from enkal.cli.study_file.study import StudyFile
+from enkal.core.run_table import RunTable
 from enkal.errors import InputError, listing
 from enkal.formats.registry import read_table
 from enkal.formats.source import Source, TableFormat
@@ -102,22 +103,28 @@ def _rows(table: Table, file: StudyFile, batch: Batch, run: Run | None) -> dict[
             raise InputError(f"{table.where(row)}: no run {run_id:g} has been asked for")
         if rows.setdefault(int(run_id), row) != row:
             raise InputError(f"{table.where(row)}: run {run_id:g} is also on {table.line(rows[int(run_id)])}")
+    _check_parameters(table, file, batch, rows, run.tables() if run and rows.keys() - set(batch.ids.tolist()) else [])
+    return rows
+
+
+def _check_parameters(table: Table, file: StudyFile, batch: Batch, rows: dict[int, int], told: list[RunTable]) -> None:
+    """Nothing else in a sheet shows which study it belongs to."""
     names, points = names_of(batch.points, file.labels), columns(batch.points)[1]
-    below, above = (columns({name: [value] for name, value in file.point(score).items()})[1][0] for score in (-1, 1))
-    spread = np.maximum(np.abs(above - below) / 2, points.std(axis=0))
-    if file.model.stochastic:
-        names, points, spread = [*names, _SEED], np.c_[points, batch.seeds], np.r_[spread, np.inf]
     header = {loose(title): title for title in table.header} | {title: title for title in table.header}
     titles = [header.get(as_cell(name)) or header.get(loose(as_cell(name))) for name in names]
-    given = np.flatnonzero([bool(title) for title in titles])
-    if lacking := [name for name, title in zip(names, titles, strict=True) if not title and name != _SEED]:
+    if lacking := [name for name, title in zip(names, titles, strict=True) if not title]:
         _refuse_other_parameters(table, _forecasts(table, file, batch), lacking[0])
     named = {name: table.index(title) for name, title in zip(names, titles, strict=True) if title}
     table.used += named.values()
-    for run_id, point in zip(batch.ids.tolist(), points[:, given], strict=True):
-        if run_id in rows:
-            _refuse_other_values(table, rows[run_id], named, point, spread[given], run_id)
-    return rows
+    below, above = (columns({name: [value] for name, value in file.point(score).items()})[1][0] for score in (-1, 1))
+    spread, given = np.maximum(np.abs(above - below) / 2, points.std(axis=0)), np.array(list(map(bool, titles)))
+    asked: dict[int, Floats] = {}
+    for runs in told:
+        asked |= zip(runs.ids.tolist(), columns({name: runs.parameters[name] for name in batch.points})[1], strict=True)
+    asked |= zip(batch.ids.tolist(), points, strict=True)
+    for run_id, row in rows.items():
+        if run_id in asked and np.isfinite(asked[run_id]).all():
+            _refuse_other_values(table, row, named, asked[run_id][given], spread[given], run_id)
 
 
 def _refuse_other_parameters(table: Table, unknown: dict[str, Indices], lacking: str) -> None:

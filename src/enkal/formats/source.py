@@ -1,7 +1,7 @@
 """A file that is to be read: where it is, how it is written, and which of its columns are wanted."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from numbers import Real
@@ -13,7 +13,7 @@ import numpy as np
 from enkal.errors import InputError, one_of, whole_number
 from enkal.formats.cells import parsed
 from enkal.formats.dates import ORDERS, time_zone
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Flags, Floats
 
 Column: TypeAlias = str | int
 """A name in the header, or a position that counts from 1."""
@@ -47,6 +47,7 @@ class TableFormat:
         unit_rows: How many rows under the header to pass over.
         dates: "day first", "month first", or a pattern for `strptime` such as "%Y%m%d".
         time_zone: That of dates and times which state none, such as "UTC", "+01:00" or "Europe/Paris".
+        time_of_day: A column whose times belong to the dates in a key column.
         sheet: The name of a workbook's sheet.
     """
 
@@ -61,6 +62,7 @@ class TableFormat:
     unit_rows: int | None = _further()
     dates: str | None = _further()
     time_zone: str | None = _further()
+    time_of_day: str | int | None = _further()
     sheet: str | None = _further()
 
     def __post_init__(self) -> None:
@@ -71,6 +73,8 @@ class TableFormat:
         self._check_numbers()
         if self.dates is not None and "%" not in self.dates and self.dates not in ORDERS:
             raise InputError(f"dates must be 'day first', 'month first' or a pattern like '%Y%m%d', not {self.dates!r}")
+        if not isinstance(self.time_of_day, str | None):
+            object.__setattr__(self, "time_of_day", whole_number("time_of_day", self.time_of_day, 1))
         if self.time_zone is not None:
             time_zone(self.time_zone)
         try:
@@ -135,10 +139,12 @@ class Source:
     keys: Sequence[Column] = ()
     by_hand: bool = False
     """Whether a person saved the file. Programs write no thousands separators, notes or footers."""
+    is_wanted: Callable[[Column, list[str]], Flags] | None = None
+    """Which of a key's cells may be those of a wanted row. A reader may leave out the rows of the others."""
 
     @property
     def used(self) -> list[Column]:
-        return [*self.columns, *self.keys]
+        return [*self.columns, *self.keys, *([self.form.time_of_day] if self.form.time_of_day else [])]
 
     @property
     def names(self) -> list[str]:

@@ -13,14 +13,14 @@ from enkal.errors import InputError, counted, whole_number
 from enkal.formats.dates import SET_ORDER
 from enkal.formats.keys import wide
 from enkal.formats.keys.columns import KeyColumn
-from enkal.formats.keys.equality import told_apart
+from enkal.formats.keys.equality import may_be_among, told_apart
 from enkal.formats.keys.matching import KeyedRows
-from enkal.formats.keys.model_time import ModelTime
+from enkal.formats.keys.model_time import ModelTime, comparable
 from enkal.formats.listings import numbers_after
 from enkal.formats.registry import TEXT, format_named, format_of, read_table
 from enkal.formats.source import Column, Source, TableFormat
 from enkal.formats.tables.table import Table
-from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.backend import Flags, Floats, Indices
 
 _ROWS_COMPARED = 1000
 """With the last one, to see how many digits a program writes."""
@@ -47,8 +47,8 @@ class Output:
             on its line, from each line that has one.
         shape: The array's shape. By default it is that of the data; for a forecast, that which is found.
         table: How the table is written, where it does not show that: `separator`, `decimal`, `thousands`, `widths`,
-            `skip`, `unit_rows`, `comment`, `dates`, `time_zone`, `sheet`, `encoding`; and `no_data`, a value or a list
-            that fails the run.
+            `skip`, `unit_rows`, `comment`, `dates`, `time_zone`, `time_of_day`, `sheet`, `encoding`; and `no_data`,
+            a value or a list that fails the run.
     """
 
     def __init__(
@@ -145,7 +145,12 @@ class Output:
             needed = int(self._optional.argmin())
             named = any(isinstance(key, str) for key in row_keys)
             columns = [] if named else [wide.title(str(self.column), self.keys, needed)]
-        return Source(path, self.file, self.form, columns, row_keys)
+        return Source(path, self.file, self.form, columns, row_keys, is_wanted=self._is_wanted)
+
+    def _is_wanted(self, key: Column, cells: list[str]) -> Flags:
+        if key == self._interpolate or key not in self.keys:
+            return np.ones(len(cells), bool)
+        return may_be_among(*comparable(self.keys[key], KeyColumn.given(cells, self.form), self._time))
 
     def _from_table(self, table: Table) -> Floats:
         if not self.column:

@@ -14,7 +14,7 @@ from enkal.formats.source import Source, TableFormat
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats
 
-_OF_PEST = (*BINARY, ".cov", ".mat")
+PEST_SUFFIXES = (*BINARY, ".cov", ".mat")
 _MOST_TITLE_LINES = 10
 _NAMES_OF_ROWS = ("", "real_name", "id", "name", "draw", "member", "realisation", "realization")
 
@@ -28,7 +28,7 @@ def stored_array(section: Section, key: str, row: str) -> Any:
         except (ValueError, OSError) as error:
             section.refuse(f"must be a .npy file of numbers, with a row for each {row} ({error})", key)
     with section.blamed(key):
-        return read_matrix(path).dense() if path.suffix.lower() in _OF_PEST else _block_of_numbers(path, name)
+        return read_matrix(path).dense() if path.suffix.lower() in PEST_SUFFIXES else _block_of_numbers(path, name)
 
 
 def columns_of(section: Section, key: str, titles: list[str], optional: list[str]) -> Floats:
@@ -64,4 +64,5 @@ def _is_header(cells: list[str], above: list[str], below: list[str]) -> bool:
 
 
 def _width(table: Table) -> int:
-    return max(column + 1 for column in range(int(table.grid.counts.max())) if table.grid.filled_from(column).any())
+    counts = table.grid.counts
+    return next(n for n in range(int(counts.max()), 0, -1) if table.grid.lengths(counts >= n, n - 1).any())

@@ -13,6 +13,7 @@ from enkal.linalg.backend import Floats
 FORMAT_KEYS = {
     **dict.fromkeys(("separator", "decimal", "thousands", "comment", "dates", "time_zone", "sheet"), ("text",)),
     **dict.fromkeys(("skip", "unit_rows"), ("a whole number",)),
+    "time_of_day": ("text", "a whole number"),
     "widths": ("a list of numbers",),
     "no_data": ("a number", "text", "a list"),
     "encoding": ("text",),

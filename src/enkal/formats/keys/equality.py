@@ -15,7 +15,7 @@ import numpy as np
 
 from enkal.formats.cells import plain
 from enkal.formats.keys.columns import KeyColumn
-from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.backend import Flags, Floats, Indices
 
 _ROUND_OFF = 6e-7
 """Half a unit in the seventh digit, and single precision's own error."""
@@ -33,6 +33,12 @@ def common_codes(files: Sequence[Sequence[KeyColumn]]) -> list[Indices]:
 def told_apart(columns: Sequence[KeyColumn]) -> list[KeyColumn]:
     """The keys of one file, with `as_written` set where only the spelling tells rows apart."""
     return [replace(column, as_written=spelled) for column, spelled in zip(columns, _codes([columns])[1], strict=True)]
+
+
+def may_be_among(wanted: KeyColumn, found: KeyColumn) -> Flags:
+    """Whether each of the `found` keys is like a wanted one, whatever the other keys of their rows are."""
+    key = _Key([wanted, found])
+    return np.isin(key.loose[key.codes[len(wanted) :]], key.loose[key.codes[: len(wanted)]])
 
 
 def combined(codes: Sequence[Indices], count: int) -> Indices:

@@ -11,7 +11,7 @@ from enkal.formats.cells import has_number
 from enkal.formats.dates import SET_ORDER
 from enkal.formats.keys.columns import KeyColumn, key_text
 from enkal.formats.keys.equality import combined, common_codes
-from enkal.formats.keys.model_time import ModelTime
+from enkal.formats.keys.model_time import ModelTime, comparable
 from enkal.formats.source import Column
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats, Indices
@@ -35,10 +35,8 @@ class KeyedRows:
     ) -> None:
         self._along = along
         self._table, self._names, self._asked = table, list(wanted), list(wanted.values())
-        self._wanted, self._found = self._asked.copy(), [table.keys(table.index(name)) for name in wanted]
-        for at, pair in enumerate(zip(self._wanted, self._found, strict=True)):
-            if time and pair[0].kind != pair[1].kind and "numbers" in (pair[0].kind, pair[1].kind):
-                self._wanted[at], self._found[at] = map(time.of, pair)
+        pairs = [comparable(column, table.keys(table.index(name)), time) for name, column in wanted.items()]
+        self._wanted, self._found = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         self._count = len(self._wanted[0])
         self._codes = common_codes([self._wanted, self._found])
         keys = combined(self._codes, self._count + len(table))

@@ -51,3 +51,10 @@ class ModelTime:
             raise InputError(f"{example} cannot be counted from the start {start.text(0)}, as {cause}")
         origin = 0 if start is None else start.values[0]
         return replace(column, kind="numbers", values=(column.values - origin) / self._seconds)
+
+
+def comparable(wanted: KeyColumn, found: KeyColumn, time: ModelTime | None) -> tuple[KeyColumn, KeyColumn]:
+    """Both as the model's numbers, if only one has numbers."""
+    if time and wanted.kind != found.kind and "numbers" in (wanted.kind, found.kind):
+        return time.of(wanted), time.of(found)
+    return wanted, found

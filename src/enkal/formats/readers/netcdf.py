@@ -11,7 +11,7 @@ from enkal.formats.cells import plain
 from enkal.formats.grid import Grid
 from enkal.formats.source import Column, Source
 from enkal.formats.tables.table import Table
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Floats, Indices
 
 _BYTES_IN_A_CELL = 10
 """About what a value takes in a text table, so that one limit holds for both."""
@@ -43,6 +43,9 @@ def table(source: Source) -> Table:
                 f"{title!r} has {list(each.dims)}" for title, each in zip(titles, variables, strict=True)
             )
             raise InputError(f"{source.name}: the dimensions do not go together: {shapes}")
+        picked = _wanted_places(source, dict(zip(titles, variables, strict=True)))
+        variables = [each.isel(picked, missing_dims="ignore") for each in variables]
+        sizes |= {name: len(places) for name, places in picked.items()}
         count = int(np.prod(list(sizes.values()), dtype=float))
         source.refuse_if_too_large(count * len(titles) * _BYTES_IN_A_CELL)
         spread = (xarray.Variable(each.dims, _texts(source, each)).set_dims(sizes) for each in variables)
@@ -53,12 +56,23 @@ def table(source: Source) -> Table:
     return Table(source, list(map(str, titles)), grid, row_word="value")
 
 
+def _wanted_places(source: Source, variables: dict[Column, Any]) -> dict[str, Indices]:
+    """Along each dimension that a key picks from, so that a few wells do not cost the reading of a whole grid."""
+    wanted: dict[str, Any] = {}
+    for key in source.keys:
+        if source.is_wanted and variables[key].ndim == 1:
+            (dimension,), cells = variables[key].dims, _texts(source, variables[key]).tolist()
+            wanted[dimension] = wanted.get(dimension, True) & source.is_wanted(key, cells)
+    # Where nothing matches, the other values are needed for the message.
+    return {dimension: np.flatnonzero(places) for dimension, places in wanted.items() if places.any()}
+
+
 @contextmanager
 def _opened(source: Source) -> Iterator[Any]:
     """A column such as "forecast/head" names a group, in which the keys are looked up too."""
     xarray, classic = optional("xarray", "netcdf"), source.first_bytes().startswith(b"CDF")
     group = str(source.columns[0]).rpartition("/")[0] if source.columns else ""
-    options: dict[str, Any] = {"engine": "scipy", "mmap": False}
+    options: dict[str, Any] = {"engine": "scipy"}
     if not classic:
         optional("h5netcdf", "netcdf")
         options = {"engine": "h5netcdf", "group": group or None, "phony_dims": "access"}

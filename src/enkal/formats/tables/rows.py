@@ -41,9 +41,12 @@ def table_of_rows(source: Source, rows: Iterable[Sequence[str]]) -> Table:
 
 def only_values(table: Table) -> Table:
     """The table without the lines that are no rows of values."""
-    for others in (_blank, _repeated_headers, _comments, _units, _footer):
-        if len(rows := others(table)):
+    for others in (_blank, _repeated_headers, _comments, _units):
+        if rows := others(table):
             table = table.without(rows)
+    if table.source.by_hand and table.source.columns and table.header:
+        _refuse_other_separators(table)
+        table = table.without(rows) if (rows := _footer(table)) else table
     if not len(table):
         raise InputError(f"{table.name} has no rows of values")
     return table
@@ -141,9 +144,23 @@ def _is_value(cell: str) -> bool:
     return is_number(cell) or looks_like_date(cell) or time_of_day(cell) is not None
 
 
+def _refuse_other_separators(table: Table) -> None:
+    """A row that was typed with another separator ends early, and would pass for one without a value."""
+    index = table.used[0]
+    for row in np.flatnonzero(table.grid.counts <= index).tolist() if table.separator.strip(" ") else ():
+        line = table.separator.join(table.grid.row(row))
+        for separator in (";", "\t", ",", None):
+            cells = line.split(separator)
+            if index < len(cells) <= table.width and is_number(cells[index].strip()):
+                raise InputError(
+                    f"{table.where(row)}: this row does not have {table.separator!r} between its cells, as the header "
+                    "has. Mend it, or put # and a blank before it"
+                )
+
+
 def _footer(table: Table) -> list[int]:
     """Last lines of plain text, such as the source of the data."""
-    if not table.source.by_hand or table.width < 2 or table.index((table.source.columns or [1])[0]) == 0:
+    if table.used[0] == 0:
         return []
     row = len(table)
     while row and table.grid.counts[row - 1] == 1 and not re.search(r"^[-+]?\d", table.grid.row(row - 1)[0]):

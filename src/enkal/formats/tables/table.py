@@ -168,7 +168,7 @@ class Table:
             if (notation := self.notation(index)) != Notation() or "," in "".join(texts):
                 texts = [self._standard_key(text, notation) for text in texts]
             try:
-                self._keys[index] = KeyColumn.of(Spellings(texts, codes), self.source.form)
+                self._keys[index] = self._with_times(KeyColumn.of(Spellings(texts, codes), self.source.form))
             except InputError as error:
                 raise InputError(f"{self.name}: {error}") from None
         return self._keys[index]
@@ -188,9 +188,10 @@ class Table:
             return shown
         if self.separator == ",":  # a quoted "1,2" in another column is as likely a list as a number
             return "."
-        if shown := decimal_shown(self._texts(sorted(set(self.used) - set(columns)))):
+        if (shown := decimal_shown(self._texts(sorted(set(self.used) - set(columns))))) == ",":
             return shown
-        texts, usual = self._texts(columns, all_cells=True), self.separator == ";" and self.source.by_hand
+        # A point elsewhere proves less, as it may be that of a key such as the well 1.1.
+        texts, usual = self._texts(columns, all_cells=True), self.separator == ";" and self.source.by_hand and not shown
         if self.separator != " " and (text := possible_thousands_point(texts, usual=usual)):
             row = next(row for row in range(len(self)) if any(cell.endswith(text) for cell in self.grid.row(row)))
             raise InputError(
@@ -206,6 +207,14 @@ class Table:
             positions = self.grid.positions(rows, index)
             for texts in self.grid.blocks(positions if all_cells else positions[self.grid.punctuated[positions] > 0]):
                 yield from (text.lstrip(_BEFORE_A_LIMIT) for text in dict.fromkeys(texts))
+
+    def _with_times(self, dates: KeyColumn) -> KeyColumn:
+        """Dates get the times of day that the file has in a column of their own."""
+        if not (dates.is_dates and (column := self.source.form.time_of_day)):
+            return dates
+        times = self.grid.texts(self.grid.positions(self.rows, self.index(column)))
+        texts = [f"{dates.text(row)} {time}".strip() for row, time in enumerate(times)]
+        return KeyColumn.of(Spellings.of([texts]), self.source.form)
 
     def _standard_key(self, text: str, notation: Notation) -> str:
         if (standard := notation.standard(text)) is None and parsed(text) is not None:
