@@ -48,7 +48,7 @@ def megabytes(field):
 
 def measure(role, path, time_key):
     if role == "data":
-        from enkal.cli.study_file.datasets import datasets
+        from enkal.cli.study_file.data.datasets import datasets
         from enkal.cli.study_file.sections import Section
 
         table = {"y": {"file": path.name, "keys": ["well", "time"], "noise_sd": 1}}

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import enkal as ek
-from enkal.cli.study_file.datasets import datasets
+from enkal.cli.study_file.data.datasets import datasets
 from enkal.cli.study_file.sections import Section
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from enkal.cli.study_file.datasets import Dataset
+from enkal.cli.study_file.data.datasets import Dataset
 from enkal.errors import counted, listing, optional
 from enkal.formats.keys.columns import key_text
 from enkal.linalg.backend import Floats, Indices

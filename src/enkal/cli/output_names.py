@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from enkal.cli.study_file.datasets import Dataset, keyed_labels
+from enkal.cli.study_file.data.datasets import Dataset, keyed_labels
 from enkal.cli.study_file.programs import DatasetProgram
 from enkal.core.run_table import Names
 from enkal.programs.files import text_digest

@@ -9,7 +9,7 @@ import numpy as np
 
 from enkal.cli.export import as_cell, names_of, write_numbers
 from enkal.cli.places import shown
-from enkal.cli.study_file.datasets import split
+from enkal.cli.study_file.data.datasets import split
 from enkal.cli.study_file.sections import loose
 from enkal.cli.study_file.study import StudyFile
 from enkal.core.run_table import RunTable

@@ -8,7 +8,7 @@ from enkal.cli.export import names_of
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, aligned
 from enkal.cli.study_file import scenarios
-from enkal.cli.study_file.datasets import labels_of
+from enkal.cli.study_file.data.datasets import labels_of
 from enkal.cli.study_file.models import ModelSettings
 from enkal.cli.study_file.study import StudyFile
 from enkal.cli.trials import Trial, centres, probed, tried

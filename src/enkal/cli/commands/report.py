@@ -17,7 +17,7 @@ from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
 from enkal.cli.progress import Progress
 from enkal.cli.report import Exit, Report
-from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
+from enkal.cli.study_file.data.datasets import Dataset, datasets, labels_of
 from enkal.cli.study_file.study import StudyFile, load_study
 from enkal.errors import InputError
 from enkal.results.display import as_html

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from enkal.cli.pest.grouping import FEW, grouped, unlike, within
-from enkal.cli.study_file.datasets import Dataset
+from enkal.cli.study_file.data.datasets import Dataset
 from enkal.errors import InputError, listing
 from enkal.formats.pest.control import Control
 from enkal.formats.pest.covariances import read_group_covariance, read_uncertainty, uncertainty_of

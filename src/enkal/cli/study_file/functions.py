@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from enkal.cli.study_file.datasets import Dataset, split
+from enkal.cli.study_file.data.datasets import Dataset, split
 from enkal.cli.study_file.priors import Fixed, fixed_digests
 from enkal.cli.study_file.sections import Section, suggestion
 from enkal.errors import FailedRunsError, InputError

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from enkal.cli.study_file.datasets import Dataset
+from enkal.cli.study_file.data.datasets import Dataset
 from enkal.cli.study_file.functions import FileFunction
 from enkal.cli.study_file.priors import Fixed
 from enkal.cli.study_file.programs import TIME_KEYS, DatasetProgram, program

@@ -12,7 +12,7 @@ from enkal.cli.pest.values import Borrowed
 from enkal.cli.places import Places, shown
 from enkal.cli.study_file import priors
 from enkal.cli.study_file.clusters import Workers
-from enkal.cli.study_file.datasets import labels_of
+from enkal.cli.study_file.data.datasets import labels_of
 from enkal.cli.study_file.models import ModelSettings
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.cli.study_file.study import is_scenario, load, load_study

@@ -18,7 +18,7 @@ from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
 from enkal.cli.study_file import priors
 from enkal.cli.study_file.clusters import Workers
-from enkal.cli.study_file.datasets import Dataset, datasets, labels_of
+from enkal.cli.study_file.data.datasets import Dataset, datasets, labels_of
 from enkal.cli.study_file.methods import localized, run_options, stated_localization
 from enkal.cli.study_file.models import ModelSettings
 from enkal.cli.study_file.sections import Section, gathered

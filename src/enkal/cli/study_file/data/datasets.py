@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from enkal.cli.study_file.noise import NOISE_KEYS, Measured, noise_columns, noise_of, problem_arguments, weights_of
+from enkal.cli.study_file.data.noise import NOISE_KEYS, Measured, noise_columns, noise_of, problem_arguments, weights_of
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.cli.study_file.table_settings import FORMAT_KEYS, column_at, columns_at, finite, table_format
 from enkal.errors import InputError

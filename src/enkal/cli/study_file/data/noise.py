@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from enkal.cli.study_file.covariances import covariance_of
+from enkal.cli.study_file.data.covariances import covariance_of
 from enkal.cli.study_file.priors import distribution
 from enkal.cli.study_file.sections import Section, suggestion
 from enkal.cli.study_file.table_settings import finite_numbers
