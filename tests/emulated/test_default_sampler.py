@@ -122,6 +122,62 @@ def test_a_narrow_line_along_one_parameter_is_found():
     assert result.estimate == pytest.approx(63, abs=0.4)
 
 
+def test_data_that_are_right_to_four_decimals_pin_down_an_unknown_noise():
+    x = np.arange(1, 9.0)
+    prior = {"size": stats.lognorm(1, scale=3), "rate": stats.lognorm(1)}
+    data = (7 * np.exp(-0.3 * x)).round(4)
+    problem = ek.Problem(
+        lambda p: p["size"] * np.exp(-p["rate"] * x), prior=prior, data=data, noise_sd=stats.halfnorm()
+    )
+    result = ek.sample(problem, seed=0)
+    assert result.verdict.level == "verified"
+    assert np.quantile(result.samples["rate"], [0.05, 0.95]) == pytest.approx(0.3, abs=2e-5)
+    assert 1e-5 < np.median(result.samples["noise_sd"]) < 6e-5  # rounding leaves 2.9e-5
+
+
+def test_a_linear_posterior_far_narrower_than_its_prior_is_verified():
+    matrix = np.random.default_rng(0).standard_normal((3, 30))
+    problem = ek.Problem(lambda u: u @ matrix, prior=stats.norm(np.zeros(3), 1e5), data=matrix.sum(axis=0), noise_sd=1)
+    result = ek.sample(problem, seed=0)
+    assert result.verdict.level == "verified"
+    assert matches_moments(result.samples, np.ones(3), np.diag(np.linalg.inv(matrix @ matrix.T)))
+
+
+def test_a_frequency_is_found_though_an_unknown_noise_could_absorb_the_data():
+    t = np.linspace(0, 10, 40)
+    data = np.sin(6.1 * t) + 0.5 * np.random.default_rng(0).standard_normal(40)
+    prior = {"size": stats.uniform(0, 3), "frequency": stats.uniform(0.5, 11)}
+    problem = ek.Problem(
+        lambda p: p["size"] * np.sin(p["frequency"] * t), prior=prior, data=data, noise_sd=stats.halfnorm()
+    )
+    assert np.mean(np.abs(ek.sample(problem, seed=0).samples["frequency"] - 6.1) < 0.2) > 0.99
+
+
+def test_verified_draws_lie_where_the_model_works():
+    problem = ek.Problem(
+        lambda u: u if u.sum() < 0 else u * np.nan, prior=stats.norm([0, 0]), data=[0.2, 0.3], noise_sd=0.2
+    )
+    result = ek.sample(problem, seed=0)
+    assert result.verdict.level == "verified"
+    assert np.mean(result.samples.sum(axis=1) >= 0) < 0.01
+
+
+def test_a_descent_on_the_model_finds_a_fit_among_plateaus():
+    t, rates = np.geomspace(0.1, 10, 8), np.array([0.3, 1, 3, 0.5])
+
+    def forward(u):
+        return np.exp(-u[:, :, None] * t).reshape(len(u), -1)
+
+    prior = stats.loguniform(np.full(4, 1e-5), 1e5)
+    run = ek.Run(
+        ek.Problem(forward, prior=prior, data=forward(rates[None])[0], noise_sd=0.003, vectorized=True), seed=0
+    )
+    result = ek.finish(run)
+    assert run.state.descent_rounds > 0
+    assert result.verdict.level == "verified"
+    assert result.estimate == pytest.approx(rates, rel=0.01)
+
+
 def test_a_model_that_ignores_its_parameters_is_not_verified():
     result = ek.sample(problem_l(np.zeros_like), seed=0)
     assert result.verdict.level == "unreliable"

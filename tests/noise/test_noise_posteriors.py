@@ -120,6 +120,12 @@ CASES = {
         lambda mean, z: gaussian(DRIFTING - mean - z, 0.3),
         lambda mean, z: gaussian(DRIFTING - mean + z, 0.3),
     ),
+    "hard edges": (
+        {"data": DRIFTING, "noise": ek.Noise(lambda mean: stats.uniform(mean - 0.8, 1.6))},
+        None,
+        lambda mean, z: np.where(np.abs(DRIFTING - mean) < 0.8, 0, -np.inf),
+        lambda mean, z: gaussian(DRIFTING - mean, 0.8 / np.sqrt(3)),
+    ),
     "limits": (
         {"data": ["<0.5", "< 0.5", *LEVELS[2:-1], ">2"], "noise_sd": SIZE},
         SIZE,

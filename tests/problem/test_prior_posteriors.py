@@ -143,7 +143,7 @@ def inequalities():
     return Case(prior, forward, [0, 1.3], 0.25, grid, free * allowed(grid), free, allowed, limits=limits)
 
 
-CASES = [fractions, ordered, angle, whole_numbers, categories, truncated, bounds]
+CASES = [fractions, ordered, angle, whole_numbers, categories, truncated, bounds, inequalities]
 ALLOWED = 4 / np.sqrt(800)
 """Four standard errors of the fewest effective draws that a sampler verifies by default."""
 

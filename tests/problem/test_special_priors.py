@@ -107,7 +107,7 @@ def test_a_category_indexes_a_list_is_stored_and_is_summarised_by_name(tmp_path)
     problem = ek.Problem(lambda p: [1, 2, 9][p["soil"]] + p["shift"], prior=prior, data=9, noise_sd=0.1)
     ek.sample(problem, seed=0, store=tmp_path / "study", max_runs=32)
     result = ek.sample(problem, store=tmp_path / "study")
-    assert "soil is sand (" in result.summary()
+    assert "soil is sand (100.0%)" in result.summary()
     for count in (3, 5):  # the second repeats a stored run
         assert ek.predict(result, problem.forward, draws=count, store=tmp_path / "scenario").shape == (count,)
     assert result.plot().axes

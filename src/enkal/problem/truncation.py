@@ -4,12 +4,21 @@ import copy
 
 import numpy as np
 
+from enkal.linalg.backend import Floats
 from enkal.problem.layout import as_given
 from enkal.problem.priors.distributions import Marginals
 from enkal.problem.priors.prior import Prior
 from enkal.problem.priors.truncated import Truncated
 from enkal.problem.problem import Problem
 from enkal.problem.region import Region
+
+
+def as_run(problem: Problem, points: Floats) -> Floats:
+    """The points at which to run the model for these: within any constraints, and one for each discrete value."""
+    if problem.region is not None and (outside := problem.region.excess(points) > 0).any():
+        points = points.copy()
+        points[outside] = problem.region.projected(points[outside])
+    return problem.prior.snapped(points)
 
 
 def with_truncated_prior(problem: Problem) -> Problem:

@@ -112,8 +112,8 @@ def _within_limits(problem: Problem, method: Method[Any]) -> Problem:
         return problem
     if not method.takes_bounds:
         raise InputError(
-            f"{name} keeps to bounds on independent parameters only, and to no constraints. Use ek.SMC(), or state "
-            "the limits in the prior, as with ek.Ordered or stats.dirichlet"
+            f"{name} keeps to bounds on independent parameters only, and to no constraints. Use the default method "
+            "or ek.SMC(), or state the limits in the prior, as with ek.Ordered or stats.dirichlet"
         )
     problem.region.require_volume()
     return problem

@@ -77,7 +77,7 @@ def drawn(
 ) -> Answer:
     """These draws as an answer, each with the noise's unknowns. `scores` are the free ones of those, if it has any."""
     unknowns = study.likelihood.draw_unknowns(outputs, scores, rng)
-    if verdict.level != "unreliable" and _fit_alike(study.likelihood, outputs):
+    if verdict.level != "unreliable" and _fit_alike(study.likelihood, outputs, scores):
         verdict = verdict.lowered(
             "unreliable",
             "The fit does not respond to the parameters among these draws, so only the prior shapes them. "
@@ -87,7 +87,11 @@ def drawn(
     return Answer(points=points, outputs=outputs, verdict=verdict, noise_unknowns=unknowns, **more)
 
 
-def _fit_alike(likelihood: Likelihood, outputs: Floats) -> bool:
-    """Whether the log-likelihood is all but constant over some hundreds of the draws."""
-    some = outputs[:: max(1, len(outputs) // ENOUGH_DRAWS)]
-    return bool(np.hstack([likelihood.log(some[rows]) for rows in blocks(len(some), some.shape[1])]).std() < FLAT)
+def _fit_alike(likelihood: Likelihood, outputs: Floats, scores: Floats | None) -> bool:
+    """Whether the log-likelihood is all but constant over some hundreds of the draws, and yet rules nothing out."""
+    if likelihood.has_hard_edges:
+        return False
+    some = np.arange(0, len(outputs), max(1, len(outputs) // ENOUGH_DRAWS))
+    parts = (some[rows] for rows in blocks(len(some), outputs.shape[1]))
+    logs = [likelihood.log(outputs[rows], None if scores is None else scores[rows]) for rows in parts]
+    return bool(np.hstack(logs).std() < FLAT)

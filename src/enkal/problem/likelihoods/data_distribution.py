@@ -12,9 +12,6 @@ from enkal.problem.priors.distributions import LARGEST_SCORE
 
 _NEWER_NAMES = {"logsf": "logccdf", "ppf": "icdf"}
 
-_FAR = 1e6
-"""The residual of a datum that is impossible. Any finite misfit that matters is smaller."""
-
 
 class DataDistribution:
     """Its parameters have a leading axis of members. Each method gives NaN where they are invalid.
@@ -71,7 +68,8 @@ class DataDistribution:
             beyond = -sides * special.ndtri_exp(np.where(sides < 0, below, above) - np.log(2))
             scores = np.where(sides == 0, scores, beyond)
         if np.isinf(scores).any():  # a tail underflowed, and so far out the density is a good stand-in for it
-            far = np.sqrt(np.clip(-2 * self.log_density(values), LARGEST_SCORE**2, _FAR**2))
+            density = np.nan_to_num(self.log_density(values), neginf=0)  # a datum outside the support has none
+            far = np.maximum(np.sqrt(2) * np.sqrt(np.abs(density)), LARGEST_SCORE)
             scores = np.where(np.isinf(scores), np.sign(scores) * far, scores)
         return scores
 

@@ -94,10 +94,10 @@ class NoiseLikelihood(Likelihood):
             raise InputError(
                 f"noise failed on outputs that are shaped like the data with a leading axis of members: {error!r}"
             ) from error
-        self._refuse_impossible_data(trial)
+        self._check_support(trial)
         self.domain = Domain.found(layout, trial, self._terms_or_nan)
         self.columns = self._columns_read(trial, terms)
-        self.is_least_squares = not self.free and self._is_elementwise(trial, terms)
+        self.is_least_squares = not (self.free or self.has_hard_edges) and self._is_elementwise(trial, terms)
         vars(self).pop("_deviance", None)
         if not self._trial_terms.size:
             self._trial_terms = np.array([self.terms(each, self._scores(1) + at) for each, at in self._trials(trial)])
@@ -108,7 +108,7 @@ class NoiseLikelihood(Likelihood):
         like_the_data[0, self.observations.positions] = self.observations.values
         yield from ((trial, 0.0), (2 * trial, -1.0), (like_the_data, 0.0), (1.1 * like_the_data + trial, 1.0))
 
-    def _refuse_impossible_data(self, trial: Floats) -> None:
+    def _check_support(self, trial: Floats) -> None:
         """A datum is impossible if it has no density at any trial, and the distribution's support never moved."""
         impossible, valid = np.ones(self.observations.size, bool), np.zeros(self.observations.size, bool)
         supports = []
@@ -119,6 +119,7 @@ class NoiseLikelihood(Likelihood):
             supports.append([self._observed(outputs, unknowns, edge) for edge in (_lower_edge, _upper_edge)])
         with np.errstate(invalid="ignore"):
             moved = (np.fmax.reduce(supports) > np.fmin.reduce(supports)).any(axis=(0, 1))
+        self.has_hard_edges = bool(moved.any())
         if (at := np.flatnonzero(impossible & valid & ~moved)).size:
             lower, upper = np.fmax.reduce(supports)[:, 0, at[0]]
             whole = "whole numbers" if self.is_discrete[at[0]] else "values"

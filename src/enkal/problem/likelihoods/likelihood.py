@@ -27,6 +27,8 @@ class Likelihood(ABC):
             Gaussian noise, whose `unknown_sds` are integrated out.
         is_least_squares: Whether `squares.log(residuals(outputs))` is the log-likelihood, up to a constant. Any
             method that was written for Gaussian noise then has the right posterior as its target.
+        has_hard_edges: Whether the support of the noise moves with the outputs, as that of a uniform one does. The
+            likelihood may then be flat where it is not zero, and yet say much.
         covariance: That by which the `residuals` were whitened, with each unknown sd at its prior's median.
     """
 
@@ -34,6 +36,7 @@ class Likelihood(ABC):
     unknowns: dict[str, Entry]
     free: int
     is_least_squares: bool
+    has_hard_edges: bool = False
     covariance: Covariance
     unknown_sds: Sequence[UnknownSd] = ()
     squares: SumsOfSquares

@@ -126,7 +126,8 @@ class LocalLikelihood:
         return gradient * factors
 
     def residuals(self, outputs: Floats) -> Floats:
-        return (self._link(np.nan_to_num(outputs[:, self.likelihood.columns])) - self._centre) / self._units
+        read = np.clip(np.nan_to_num(outputs[:, self.likelihood.columns]), -np.exp(_LARGEST_LOG), np.exp(_LARGEST_LOG))
+        return (self._link(read) - self._centre) / self._units
 
     def outputs(self, residuals: Floats) -> Floats:
         """The inverse of `residuals`, as whole rows. What the noise does not read is as in this run."""

@@ -40,7 +40,7 @@ class Discrete(Marginals):
     def scores(self, values: Floats) -> Floats:
         """The median of the scores that give each value."""
         shares = self._distribution.cdf(values) - self._distribution.pmf(values) / 2
-        return np.clip(special.ndtri(shares), -LARGEST_SCORE, LARGEST_SCORE).reshape(len(values), -1)
+        return np.clip(special.ndtri(shares), -LARGEST_SCORE, LARGEST_SCORE).reshape(-1, self.size)
 
     def identity(self) -> Any:
         """Quantiles would not tell two close probabilities apart."""

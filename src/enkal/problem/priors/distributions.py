@@ -74,7 +74,7 @@ class Marginals:
 
     def scores(self, values: Floats) -> Floats:
         """The inverse of `values`, by bisection. Off the support it gives the largest score."""
-        flat, width = values.reshape(len(values), -1), LARGEST_SCORE
+        flat, width = values.reshape(-1, self.size), LARGEST_SCORE
         scores = np.zeros(flat.shape)
         for _ in range(_BISECTIONS):
             width /= 2

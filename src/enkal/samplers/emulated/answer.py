@@ -8,6 +8,7 @@ from enkal.emulator.predictions import emulate_outputs, kept_draws
 from enkal.errors import listing
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
+from enkal.problem.truncation import as_run
 from enkal.samplers.emulated.check import LARGEST_SHIFT
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
 from enkal.samplers.emulated.state import Approximation, EmulatedState, Runs
@@ -36,6 +37,7 @@ def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator
         unknowns = noise_draws(study, runs, training, posterior, particles, rng)
     kept = kept_draws(len(particles), runs.values.shape[1], rng)
     draws, unknowns = particles[kept, : runs.points.shape[1]], {name: each[kept] for name, each in unknowns.items()}
+    draws = as_run(study.problem, draws)
     if state.resampled is None:
         outputs, notes = _predictions(study, runs, draws, rng)
     else:
@@ -124,7 +126,7 @@ def _one_kalman_step(study: Study, runs: Runs, training: TrainingSet, rng: np.ra
     with np.errstate(invalid="ignore", over="ignore"):  # a forecast need not be finite
         outputs = likelihood.within_domain(update.apply(runs.values)) if update else runs.values
     return Answer(
-        points=update.apply(points) if update else points,
+        points=as_run(study.problem, update.apply(points)) if update else points,
         outputs=outputs,
         emulated=True,
         verdict=Verdict("unreliable", ("The runs are too few for an emulator, so this is a single Kalman update.",)),

@@ -11,8 +11,10 @@ from enkal.emulator.design import prior_design
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
 from enkal.problem.problem import Problem
+from enkal.problem.truncation import as_run
 from enkal.samplers.emulated.answer import emulated_answer
-from enkal.samplers.emulated.plan import planned_size, stage_size
+from enkal.samplers.emulated.exploration import descent
+from enkal.samplers.emulated.exploration.plan import planned_size, stage_size
 from enkal.samplers.emulated.stage import advanced
 from enkal.samplers.emulated.state import EmulatedState, Runs
 
@@ -50,6 +52,7 @@ class Emulated(Method[EmulatedState]):
     state_type = EmulatedState
     takes_unknown_noise = True
     takes_any_noise = True
+    takes_bounds = True
     takes_stochastic_models = True
 
     def default_members(self, problem: Problem) -> int:
@@ -96,12 +99,17 @@ class Emulated(Method[EmulatedState]):
         self, study: Study, state: EmulatedState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[EmulatedState, Diagnostics]:
         state = replace(state, runs=(runs := _with_runs(state.runs, state.points, outputs)))
-        if len(state.queue):
+        if state.descent:
+            state = descent.continued(study, state, outputs, rng)
+            state = state if state.descent else _planning(study, *advanced(study, state, rng))
+        elif len(state.queue):
             state = replace(state, points=state.queue[: study.members], queue=state.queue[study.members :])
         elif runs.ok.sum() < _fewest_runs(study.problem):
             state = _exploring(study, state, rng)
         else:
-            state = _planning(study, *advanced(study, state, rng))
+            last, state = state.approximation, _planning(study, *advanced(study, state, rng))
+            if descent.is_called_for(study, state, last):
+                state = descent.begun(study, state, rng)
         latest = state.approximation
         return state, {
             "blur": latest.inflation if latest else np.inf,
@@ -163,10 +171,11 @@ def _covers_prior(points: Floats) -> bool:
 
 
 def _exploring(study: Study, state: EmulatedState, rng: np.random.Generator) -> EmulatedState:
-    return _planning(study, state, prior_design(planned_size(study), study.problem.prior.size, rng))
+    design, region = prior_design(planned_size(study), study.problem.prior.size, rng), study.problem.region
+    return _planning(study, state, design if region is None else region.conditioned(design, rng))
 
 
 def _planning(study: Study, state: EmulatedState, points: Floats) -> EmulatedState:
     """The state that runs `points` next, each twice if the model is stochastic."""
-    points = np.repeat(points, _replicates(study.problem), axis=0)
+    points = np.repeat(as_run(study.problem, points), _replicates(study.problem), axis=0)
     return replace(state, points=points[: study.members], queue=points[study.members :])

@@ -10,12 +10,16 @@ from enkal.emulator.feasibility import Feasibility
 from enkal.emulator.interpolant import Frame
 from enkal.emulator.metric import Scales
 from enkal.linalg.backend import Floats, Indices
+from enkal.problem.problem import Problem
 from enkal.samplers.emulated.misfit import Misfit
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.posterior import log_prior
 
 _REACH = 2.5
 """Residuals up to this many times longer than nine in ten of the relevant runs' are emulated as they are."""
+
+_WALL = 1e12
+"""The fall in log-density past a constraint, for each width of the prior. A slope leads particles back in."""
 
 _BEST_RUNS = 5
 """The noise's level is judged at this many of the best runs."""
@@ -31,6 +35,7 @@ class EmulatedPosterior:
     emulator: Emulator
     misfit: Misfit
     feasibility: Feasibility | None
+    problem: Problem
 
     @property
     def dimension(self) -> int:
@@ -41,11 +46,13 @@ class EmulatedPosterior:
         return replace(self, misfit=self.misfit.inflated(inflation))
 
     def split(self, particles: Floats) -> tuple[Floats, Floats]:
-        return particles[:, : self.dimension], particles[:, self.dimension :]
+        """The emulator sees one score for each discrete value, so that it has no jumps to learn."""
+        return self.problem.prior.snapped(particles[:, : self.dimension]), particles[:, self.dimension :]
 
     def log_feasible(self, particles: Floats) -> Floats:
-        points = self.split(particles)[0]
-        return np.zeros(len(points)) if self.feasibility is None else self.feasibility.log(points)
+        points, region = particles[:, : self.dimension], self.problem.region
+        learned = np.zeros(len(points)) if self.feasibility is None else self.feasibility.log(self.split(points)[0])
+        return learned if region is None else learned - _WALL * region.excess(points)
 
     def past_edge(self, particles: Floats) -> Floats:
         """The chance that each lies in a region where the model fails, as against failing now and then anywhere."""
@@ -108,9 +115,9 @@ def fit_posterior(training: TrainingSet, inflation: float, frame: Frame, starts:
     units = misfit.precisions(residuals[:fewest]).mean(axis=0) ** -0.5
     emulator = fit_emulator(points[ok][order], residuals, units, relevance, reach, frame, starts)
     if ok.all():
-        return EmulatedPosterior(emulator, misfit, None)
+        return EmulatedPosterior(emulator, misfit, None, training.problem)
     used = np.concatenate([np.flatnonzero(ok)[order], np.flatnonzero(~ok)[-MOST_RUNS:]])
-    return EmulatedPosterior(emulator, misfit, Feasibility(points[used], ok[used], frame))
+    return EmulatedPosterior(emulator, misfit, Feasibility(points[used], ok[used], frame), training.problem)
 
 
 def _ranked(log_density: Floats, dimension: int, fewest: int) -> tuple[Indices, Floats]:

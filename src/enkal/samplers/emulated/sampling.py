@@ -6,7 +6,7 @@ from enkal.core.method import Study
 from enkal.emulator.metric import Scales
 from enkal.emulator.predictions import emulate_outputs
 from enkal.linalg.backend import Floats
-from enkal.samplers.emulated.local_modes import local_modes
+from enkal.samplers.emulated.exploration.local_modes import local_modes
 from enkal.samplers.emulated.misfit import GaussianMisfit
 from enkal.samplers.emulated.particles import Particles, sample_particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior, fit_posterior

@@ -8,11 +8,11 @@ from enkal.core.method import Study
 from enkal.emulator.interpolant import Frame
 from enkal.linalg.backend import Floats
 from enkal.problem.likelihoods.goodness import explains_little, fits_poorly
-from enkal.samplers.emulated.acquisition import acquisition
 from enkal.samplers.emulated.check import LARGEST_SHIFT, distance
-from enkal.samplers.emulated.local_modes import local_modes, unresolved
+from enkal.samplers.emulated.exploration.acquisition import acquisition
+from enkal.samplers.emulated.exploration.local_modes import local_modes, unresolved
+from enkal.samplers.emulated.exploration.plan import planned, planned_size
 from enkal.samplers.emulated.particles import Particles, marginal_axes
-from enkal.samplers.emulated.plan import planned, planned_size
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
 from enkal.samplers.emulated.state import Approximation, EmulatedState, Suspicion
@@ -34,7 +34,8 @@ def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tu
     training = TrainingSet.of(study, state.runs, last)
     inflation = last.inflation if last else training.first_inflation()
     posterior = refitted(training, last, inflation)
-    inflation = _next_inflation(inflation, posterior.emulator.typical_error, len(posterior.emulator.units), training)
+    inflation, least_variance = _next_inflation(inflation, posterior, training), training.least_variance()
+    inflation = inflation if inflation > _NEGLIGIBLE_INFLATION * least_variance else 0.0
     posterior = posterior.inflated(inflation + emulator_inflation(posterior, training))
     modes = local_modes(posterior, rng)
     particles = sampled(posterior, last, max(PARTICLES // (2 if inflation else 1), 2 * size), rng, modes)
@@ -45,6 +46,7 @@ def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tu
     latest = Approximation(
         stage=last.stage + 1 if last else 1,
         inflation=inflation,
+        least_variance=least_variance,
         exact_stages=(last.exact_stages if last else 0) + (inflation == 0),
         particles=particles.points,
         unknowns=noise_draws(study, state.runs, training, posterior, particles.points, rng),
@@ -68,7 +70,7 @@ def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tu
 
 
 def _suspicion(study: Study, values: Floats, posterior: EmulatedPosterior, particles: Particles) -> Suspicion:
-    if np.std(particles.log_density - log_prior(particles.points)) < FLAT:
+    if np.std(particles.log_density - log_prior(particles.points)) < FLAT and not study.likelihood.has_hard_edges:
         return "flat"
     if study.problem.stochastic:
         return ""
@@ -79,9 +81,9 @@ def _suspicion(study: Study, values: Floats, posterior: EmulatedPosterior, parti
     )
 
 
-def _next_inflation(inflation: float, error: float, columns: int, training: TrainingSet) -> float:
-    """As little as the emulator's squared `error` allows, and half of what it was in any case."""
+def _next_inflation(inflation: float, posterior: EmulatedPosterior, training: TrainingSet) -> float:
+    """As little as the emulator's squared error allows, and half of what it was in any case."""
+    error = posterior.emulator.typical_error
     if training.scatter:  # the mean of two runs keeps half of the scatter, which no emulator can follow
-        error -= columns / 2
-    inflation = min(error / np.sqrt(training.points.shape[1]), inflation / 2)
-    return float(inflation) if inflation > _NEGLIGIBLE_INFLATION * training.least_variance() else 0.0
+        error -= len(posterior.emulator.units) / 2
+    return min(error / posterior.dimension**0.5, inflation / 2)

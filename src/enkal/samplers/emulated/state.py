@@ -7,6 +7,7 @@ import numpy as np
 
 from enkal.core.method import State
 from enkal.linalg.backend import Flags, Floats, Indices
+from enkal.optimizers.gauss_newton.search import SearchState
 from enkal.samplers.emulated.check import Check
 
 Suspicion = Literal["", "flat", "poor fit", "unresolved"]
@@ -39,6 +40,7 @@ class Approximation:
     Attributes:
         stage: How many emulators there have been.
         inflation: The variance that is added to the noise while the emulator is coarse.
+        least_variance: That of the noise itself, on the most precise group of data.
         exact_stages: How many there have been since the inflation reached zero.
         particles, unknowns: Draws from the emulated posterior, and the values of the noise's unknowns at them.
         metrics, nugget: Where the next search for length scales starts.
@@ -52,6 +54,7 @@ class Approximation:
 
     stage: int
     inflation: float
+    least_variance: float
     exact_stages: int
     particles: Floats
     unknowns: dict[str, Floats]
@@ -96,6 +99,7 @@ class EmulatedState(State):
         check: The latest comparison of `draws` with their runs.
         outcome: Why the method has finished, if it has.
         resampled: If the outcome is "weighted", the rows of the runs that are the particles.
+        descent, descent_rounds: The optimiser's state while it chooses the runs, and how many rounds it has chosen.
     """
 
     queue: Floats = field(default_factory=lambda: np.empty(0))
@@ -105,3 +109,5 @@ class EmulatedState(State):
     check: Check | None = None
     outcome: Literal["", "checked", "weighted", "stochastic", "stalled"] = ""
     resampled: Indices | None = None
+    descent: SearchState | None = None
+    descent_rounds: int = 0

@@ -11,6 +11,7 @@ from enkal.linalg.backend import Flags, Floats
 from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.likelihoods.local import LocalLikelihood, best_scores
 from enkal.problem.likelihoods.squares import SumsOfSquares
+from enkal.problem.problem import Problem
 from enkal.samplers.emulated.misfit import GaussianMisfit, GeneralMisfit, Misfit
 from enkal.samplers.emulated.scatter import Scatter, pair_means
 from enkal.samplers.emulated.state import Approximation, Runs
@@ -25,6 +26,7 @@ the latest posterior."""
 class TrainingSet:
     """`residuals` has a row for each of `points` that is `ok`. A stochastic model's pairs of runs count as one."""
 
+    problem: Problem
     points: Floats
     ok: Flags
     residuals: Floats
@@ -36,16 +38,16 @@ class TrainingSet:
         likelihood, points, ok = study.likelihood, runs.points, runs.ok
         if isinstance(likelihood, NoiseLikelihood):
             misfit = _near_the_best_run(likelihood, runs, latest)
-            return cls(points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
+            return cls(study.problem, points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
         residuals = _rounded(likelihood.residuals(runs.values))
         if not study.problem.stochastic:
-            return cls(points, ok, residuals, GaussianMisfit(likelihood.squares))
+            return cls(study.problem, points, ok, residuals, GaussianMisfit(likelihood.squares))
         if len(ok) % 2:  # the last run's twin is still to come
             points, ok = np.vstack([points, points[-1:]]), np.append(ok, False)
         scatter = Scatter.of(ok, residuals, np.linalg.norm(frame_of(latest, points.shape[1])(points), axis=1))
         points, ok, residuals = pair_means(points, ok, residuals)
         whitened = scatter.whiten(likelihood.unknown_sds, residuals, latest.unknowns if latest else {})
-        return cls(points, ok, whitened, GaussianMisfit(SumsOfSquares.of(residuals.shape[1])), scatter)
+        return cls(study.problem, points, ok, whitened, GaussianMisfit(SumsOfSquares.of(residuals.shape[1])), scatter)
 
     def first_inflation(self) -> float:
         """That at which the data say about as much as the prior."""

@@ -74,8 +74,8 @@ def judged(
         enough = latest.exact_stages > _STOCHASTIC_STAGES * (1 if latest.drift < LARGEST_SHIFT else 3)
         return replace(state, done=True, outcome="stochastic") if enough else state
     log_ratios = _log_posterior(study, runs, draws) - draws.log_densities
-    state = replace(state, check=(best := _best_check(draws, log_ratios, expected_error)))
-    passed = best.runs >= _FEWEST_CHECKED and best.shift < LARGEST_SHIFT and not best.is_heavy_tailed
+    state = replace(state, check=(found := _latest_check(draws, log_ratios, expected_error)))
+    passed = found.runs >= _FEWEST_CHECKED and found.shift < LARGEST_SHIFT and not found.is_heavy_tailed
     if passed and latest.drift < LARGEST_SHIFT and latest.past_edge < MOST_PAST_EDGE and is_explored(latest):
         # The emulator is right. A second, independent sample shows whether it has been sampled well.
         second = sampled(posterior, latest, (3 if latest.particles.shape[1] <= 8 else 2) * PARTICLES, rng).points
@@ -89,7 +89,7 @@ def judged(
     late = np.arange(len(log_ratios) // 5, len(log_ratios))
     if is_explored(latest) and np.isfinite(log_ratios[late]).any():
         weights = normalised(log_ratios[late])
-        weighted = Check(len(weights), best.shift, effective_size(weights), pareto_k(weights))
+        weighted = Check(len(weights), found.shift, effective_size(weights), pareto_k(weights))
         if weighted.effective >= _ENOUGH_EFFECTIVE and not weighted.is_heavy_tailed:
             # The emulator stays imperfect, but as a proposal it has given enough true runs to resample.
             chosen = rng.permutation(late[resample(weights, PARTICLES, rng)])
@@ -117,15 +117,11 @@ def _log_posterior(study: Study, runs: Runs, draws: Draws) -> Floats:
     return log_density
 
 
-def _best_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Check:
-    """Of the latest stage's draws with those of as many earlier stages as give the tightest bound."""
-    stages = np.unique(draws.stages)
-    firsts = stages[-np.unique(np.geomspace(1, len(stages), 8).round().astype(int))]
-    checks = [
-        check(log_ratios[rows], draws.positions[rows], draws.stages[rows], expected_error)
-        for rows in (draws.stages >= first for first in firsts)
-    ]
-    return min(checks, key=lambda each: (each.runs < _FEWEST_CHECKED, each.is_heavy_tailed, each.shift))
+def _latest_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Check:
+    """Of the stages that gave the latest third of the draws. Choosing them by their outcome would flatter it."""
+    first = max(len(log_ratios) - max(len(log_ratios) // 3, _FEWEST_CHECKED), 0)
+    rows = draws.stages >= draws.stages[first]
+    return check(log_ratios[rows], draws.positions[rows], draws.stages[rows], expected_error)
 
 
 def _is_hopeless(log_ratios: Floats) -> bool:

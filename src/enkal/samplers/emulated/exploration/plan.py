@@ -7,8 +7,8 @@ import numpy as np
 from enkal.core.method import Study
 from enkal.emulator.design import gap_fillers, probes
 from enkal.linalg.backend import Floats
-from enkal.samplers.emulated.acquisition import Acquisition
 from enkal.samplers.emulated.check import positions
+from enkal.samplers.emulated.exploration.acquisition import Acquisition
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import Draws, EmulatedState

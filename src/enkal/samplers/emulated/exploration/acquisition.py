@@ -16,6 +16,10 @@ _MOST_CANDIDATES = 3000
 _OUTSIDE = 0.01
 """A place lies outside the particles if its density is lower than that of all but this share of them."""
 
+_REMOTE = 10.0
+"""Where a run has under e^-10 of a chance to fit, no probe could settle the doubt, however large that region is.
+Whether a narrow mode lies there is left to the descents."""
+
 
 @dataclass(frozen=True, eq=False)
 class Acquisition:
@@ -36,9 +40,11 @@ def acquisition(posterior: EmulatedPosterior, particles: Particles, rng: np.rand
     points, log_volume = particles.path[rows], particles.path_log_volume[rows] + np.log(len(particles.path) / len(rows))
     log_expected, error = posterior.expected(points, np.max(particles.log_density - log_prior(particles.points)))
     log_feasible, log_density = posterior.log_feasible(points), log_prior(points) + posterior.log_likelihood(points)
-    log_mass = log_expected + log_prior(points) + log_volume + log_feasible
+    log_expected += log_prior(points) + log_feasible
+    lowest = np.quantile(particles.log_density, _OUTSIDE)
+    log_mass = np.where(log_expected > lowest - _REMOTE, log_expected, log_density) + log_volume
     in_doubt = np.minimum(error, 1) - np.expm1(log_feasible)
-    outside = log_density < np.quantile(particles.log_density, _OUTSIDE)
+    outside = log_density < lowest
     gained = np.exp(np.minimum(log_mass, 50)) - np.exp(log_density + log_volume)
     mean_square = normalised(log_density + log_volume) @ np.minimum(error, 1) ** 2
     hidden = float(np.maximum(gained[outside], 0).sum())

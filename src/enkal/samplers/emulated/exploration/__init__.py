@@ -1,0 +1,1 @@
+"""Where the default sampler runs the model, beside its own draws."""
