@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from problems import Linear, matches_moments, problem_l
-from scipy import stats
+from scipy import special, stats
 
 import enkal as ek
 from enkal.core.steps import adaptive_step
@@ -62,6 +62,40 @@ def test_draws_that_miss_the_data_are_unreliable():
     result = ek.sample(problem, ek.ESMDA(2), seed=0)
     assert result.verdict.level == "unreliable"
     assert "nonlinear" in result.verdict.reasons[0]
+
+
+def unknown_noise(parameters, count):
+    """A linear problem, and the exact mean and sd of its noise level."""
+    rng, levels = np.random.default_rng(1), np.linspace(1e-3, 3, 3000)
+    matrix = rng.standard_normal((parameters, count)) / parameters**0.5
+    data = rng.standard_normal(parameters) @ matrix + 0.1 * rng.standard_normal(count)
+    squares, axes = np.linalg.eigh(matrix.T @ matrix)
+    logs = stats.norm(0, np.sqrt(squares.clip(0) + levels[:, None] ** 2)).logpdf(data @ axes).sum(axis=1)
+    weights = special.softmax(logs - levels**2 / 2)
+    prior, mean = stats.norm(np.zeros(parameters)), weights @ levels
+    problem = ek.Problem(lambda u: u @ matrix, prior=prior, data=data, noise_sd=stats.halfnorm(), vectorized=True)
+    return problem, mean, np.sqrt(weights @ (levels - mean) ** 2)
+
+
+@pytest.mark.parametrize(("parameters", "count", "level"), [(30, 90, "approximate"), (101, 101, "unreliable")])
+def test_a_noise_level_is_found_and_is_doubted_if_the_fit_uses_up_the_data(parameters, count, level):
+    problem, mean, sd = unknown_noise(parameters, count)
+    result = ek.sample(problem, ek.ESMDA(), seed=0)
+    assert result.noise_sd["noise_sd"].mean() == pytest.approx(mean, abs=sd / 2)
+    assert result.verdict.level == level == ek.sample(problem, ek.EnRML(), seed=0).verdict.level
+
+
+def test_draws_that_fit_well_but_miss_a_funnel_are_unreliable():
+    problem = ek.Problem(
+        lambda u: np.exp(1.5 * u[:, :1]) * u[:, 1:],
+        prior=stats.norm(np.zeros(6)),
+        data=[0.3, -0.5, 0.1, 0.9, -0.2],
+        noise_sd=0.4,
+        vectorized=True,
+    )
+    verdict = ek.sample(problem, ek.ESMDA(), seed=0).verdict
+    assert verdict.level == "unreliable"
+    assert "too nonlinear" in verdict.reasons[0]
 
 
 @pytest.mark.parametrize(

@@ -213,4 +213,4 @@ def test_gaussian_draws_are_unreliable_where_an_open_noise_level_gives_heavy_tai
 def test_a_covariance_that_a_few_particles_carry_is_unreliable():
     verdict = ek.sample(elliptic(), ek.GaussianApproximation(), seed=0).verdict
     assert verdict.level == "unreliable"
-    assert "stray particles" in verdict.reasons[0]
+    assert "stray members" in verdict.reasons[0]

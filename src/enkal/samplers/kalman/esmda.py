@@ -24,6 +24,8 @@ from enkal.samplers.posterior import drawn
 
 _MOST_STEPS = 10_000  # a few dozen are the most that help
 
+_NOISE_ITERATIONS = 50  # each closes the gap by the share of the data that the fit leaves over
+
 _NEAR_ENOUGH = 0.9
 """Of the weight that an unknown noise level gives the data. Its estimate moves with each step, and is never met."""
 
@@ -93,7 +95,7 @@ class ESMDA(KalmanMethod[ESMDAState]):
         # A misfit that a taper leaves must not hold the steps back, so each at least triples the data's weight.
         shortest = 2 * state.time if is_localized(study) else 0.0
         if state.applied is not None:
-            weights = study.likelihood.squares.precisions(np.sqrt(np.mean(residuals**2, axis=0, keepdims=True)))[0]
+            weights = _inferred_weights(study, residuals, state.applied)
             if (state.applied >= _NEAR_ENOUGH * weights).all():
                 return finished(state, outputs), diagnostics | {"step": 0.0}
             owed = np.maximum(weights - state.applied, 0)
@@ -136,6 +138,20 @@ class ESMDA(KalmanMethod[ESMDAState]):
 
     def _arrived(self, state: EnsembleState) -> bool:
         return state.steps == self._count if self._count else state.time > 1 - 1e-12
+
+
+def _inferred_weights(study: Study, residuals: Floats, applied: Floats) -> Floats:
+    """The precision of each datum, as these members infer it once they have had the weights `applied`.
+
+    Their spread is part of the misfit, but would shrink under a higher weight. Allowing for that is the rule of MacKay
+    (1992), without which the estimate creeps wherever the fit uses up most of the data.
+    """
+    mean_square, variance = residuals.mean(axis=0) ** 2, residuals.var(axis=0)
+    shrunk = variance
+    for _ in range(_NOISE_ITERATIONS if applied.any() else 1):
+        weights = study.likelihood.squares.precisions(np.sqrt(mean_square + shrunk)[None])[0]
+        shrunk = variance * np.minimum(applied / weights, 1)
+    return weights
 
 
 def _lengths(steps: Iterable[float]) -> tuple[float, ...]:

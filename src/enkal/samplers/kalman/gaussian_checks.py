@@ -9,7 +9,7 @@ from enkal.core.localized import with_localization, with_misfit
 from enkal.core.method import Study
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
-from enkal.samplers.kalman.linearity import scaled_residuals
+from enkal.samplers.kalman.linearity import can_regress, scaled_residuals, with_nonlinearity, with_strays
 
 _COLLAPSED = 0.5
 """Members too few to span the parameters have collapsed if they keep less than this share of their variance."""
@@ -17,10 +17,14 @@ _COLLAPSED = 0.5
 _CROWDED = 0.25
 """The share of the members' directions that the data may take up before the spread is in doubt."""
 
-_LINEAR = Verdict(
-    "approximate",
-    ("Kalman updates are exact only for a linear model with Gaussian priors, and that was not checked.",),
-)
+_MOST_USED = 0.6
+"""With more of the data used up, the draws of a noise level have under two thirds of its true spread."""
+
+_TOO_NONLINEAR = 3.0
+"""Each step takes a new slope, so ES-MDA bears more nonlinearity than a method with one. Past this it was often over a
+standard deviation off."""
+
+_LINEAR = Verdict("approximate", ("Kalman updates are exact only for a linear model with Gaussian priors.",))
 
 
 def with_collapse(verdict: Verdict, study: Study, points: Floats) -> Verdict:
@@ -53,7 +57,22 @@ def localized_verdict(study: Study, localization: Any, points: Floats, outputs: 
     # A smooth field truly loses most of its variance to a few data, so a small spread alone is no collapse.
     if not tapered and _determined_share(residuals) > _CROWDED:
         verdict = with_collapse(verdict, study, points)
-    return with_misfit(verdict, study, residuals)
+    return with_misfit(with_noise_levels(verdict, study, residuals), study, residuals)
+
+
+def with_noise_levels(verdict: Verdict, study: Study, residuals: Floats) -> Verdict:
+    """All members share one estimate of an unknown level, which is sound only if the fit leaves data over to judge it.
+
+    The variance of their scaled `residuals` is the share of each datum that the fit uses up.
+    """
+    for unknown in study.likelihood.unknown_sds:
+        if (used := float(residuals[:, unknown.columns].var(axis=0).mean())) > _MOST_USED:
+            verdict = verdict.lowered(
+                "unreliable",
+                f"The fit uses up {min(used, 1):.0%} of the data, so the rest hardly tell {unknown.name}, and its "
+                "draws are too narrow and may be too high. State the noise, or use the default method.",
+            )
+    return verdict
 
 
 def gaussian_verdict(study: Study, points: Floats, outputs: Floats) -> Verdict:
@@ -79,4 +98,7 @@ def gaussian_verdict(study: Study, points: Floats, outputs: Floats) -> Verdict:
             f"A tenth of the draws fit far worse than the best (chi-square higher by over {excess:.3g}), which true "
             "posterior draws would not. The model is too nonlinear for these steps; more of them may help.",
         )
-    return verdict
+    verdict = with_nonlinearity(verdict, study, points, outputs, _TOO_NONLINEAR)
+    if can_regress(study, points) and not prior.members:
+        verdict = with_strays(verdict, points)
+    return with_noise_levels(verdict, study, scaled_residuals(study, outputs))

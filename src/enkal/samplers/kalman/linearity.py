@@ -1,6 +1,7 @@
 """How far a model is from linear over a set of draws, and what that means for a method that assumes it is."""
 
 import numpy as np
+from scipy import special
 
 from enkal.core.method import Study
 from enkal.core.verdict import Verdict
@@ -8,6 +9,7 @@ from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.posterior import precisions
 
 _MOST_ROWS = 2000  # more draws would add only time
+_LEAST_BULK = 0.5  # the typical member's squared distance from the mean, as a share of that in a Gaussian
 _TOO_NONLINEAR = 1.0  # an error of this sd in the log-likelihood leaves about a third of the draws effective
 
 
@@ -16,6 +18,11 @@ def regression(points: Floats, outputs: Floats) -> tuple[Floats, Floats]:
     anomalies, varying = points - points.mean(axis=0), outputs - outputs.mean(axis=0)
     slope = np.linalg.pinv(anomalies, rtol=1e-12) @ varying
     return slope, varying - anomalies @ slope
+
+
+def can_regress(study: Study, points: Floats) -> bool:
+    """Whether there are twice the points that a linear fit needs, so that it does not explain everything."""
+    return len(points) >= 2 * (study.problem.prior.dimension + 2)
 
 
 def emulated_outputs(study: Study, points: Floats, parents: Indices, particles: Floats, outputs: Floats) -> Floats:
@@ -35,18 +42,30 @@ def scaled_residuals(study: Study, outputs: Floats) -> Floats:
     return residuals * noise_weights(study, residuals)
 
 
-def with_nonlinearity(verdict: Verdict, study: Study, points: Floats, outputs: Floats) -> Verdict:
-    """Unreliable if a linear fit to the model misplaces the draws' log-likelihoods by over 1. Otherwise unchanged."""
-    if len(points) < 2 * (study.problem.prior.dimension + 2):
+def with_nonlinearity(
+    verdict: Verdict, study: Study, points: Floats, outputs: Floats, most: float = _TOO_NONLINEAR
+) -> Verdict:
+    """Unreliable if a linear fit to the model misplaces the draws' log-likelihoods by over `most`."""
+    if not can_regress(study, points):
         return verdict
     rows = slice(None, None, max(1, len(points) // max(_MOST_ROWS, 4 * points.shape[1])))
     residuals = scaled_residuals(study, outputs[rows])
     _, unexplained = regression(study.problem.prior.scores(points[rows]), residuals)
     error = float(np.std(np.vecdot(unexplained, residuals - unexplained / 2)))
     measure = f"Over the draws, treating the model as linear changes the log-likelihood by {error:.2g} (sd)."
-    if error > _TOO_NONLINEAR:
+    if error > most:
         return verdict.lowered("unreliable", f"{measure} That is too nonlinear for this method. Use ek.SMC().")
     return verdict.noting(measure) if error > 0.01 else verdict
+
+
+def with_strays(verdict: Verdict, points: Floats) -> Verdict:
+    """A linear model keeps Gaussian draws Gaussian. Others can crush all but a few, and then any model seems linear."""
+    count, size = points.shape
+    squares = count * np.square(np.linalg.qr(points - points.mean(axis=0))[0]).sum(axis=1)
+    if np.median(squares) >= _LEAST_BULK * special.chdtri(size, 0.5):
+        return verdict
+    reason = "A few stray members carry the covariance, so the model is too nonlinear for this method."
+    return verdict.lowered("unreliable", f"{reason} Use ek.SMC().")
 
 
 def unadjusted_verdict(study: Study, points: Floats, outputs: Floats, jacobian: bool, local: bool) -> Verdict:

@@ -7,16 +7,13 @@ import numpy as np
 from enkal.core.failures import Outputs
 from enkal.core.method import Answer, Diagnostics, Study
 from enkal.core.verdict import Verdict
-from enkal.linalg.backend import Floats
 from enkal.problem.problem import Problem
-from enkal.samplers.kalman.linearity import emulated_outputs, noise_weights, with_nonlinearity
+from enkal.samplers.kalman.linearity import emulated_outputs, noise_weights, with_nonlinearity, with_strays
 from enkal.samplers.particles import flow
 from enkal.samplers.particles.equilibrium import DeterministicFlow, EquilibriumState, draw_count, reviewed, with_rest
 from enkal.samplers.particles.mobility import Global
 from enkal.samplers.particles.unknown_noise import with_tails
 from enkal.samplers.posterior import drawn, require
-
-_MOST_KURTOSIS = 2.0  # times a Gaussian's
 
 
 @dataclass(frozen=True)
@@ -69,18 +66,8 @@ class GaussianApproximation(DeterministicFlow[EquilibriumState]):
     def answer(self, study: Study, state: EquilibriumState, rng: np.random.Generator) -> Answer:
         reason = "The method takes the posterior to be Gaussian in normal scores, so on a nonlinear model it is biased."
         verdict = with_nonlinearity(Verdict("approximate", (reason,)), study, state.particles, state.outputs)
-        verdict = _with_shape(with_tails(verdict, study, state.particles, state.outputs), state.particles)
+        verdict = with_strays(with_tails(verdict, study, state.particles, state.outputs), state.particles)
         centre, count = state.particles.mean(axis=0), draw_count(state.outputs)
         points = centre + study.problem.prior.initial(count, rng) @ Global(state.particles).root
         predicted = emulated_outputs(study, points, np.arange(count) % study.members, state.particles, state.outputs)
         return drawn(study, points, predicted, with_rest(verdict, state), rng, emulated=True)
-
-
-def _with_shape(verdict: Verdict, particles: Floats) -> Verdict:
-    """A linear model keeps the particles Gaussian. Others can crush all but a few, and then any model seems linear."""
-    whole = Global(particles)
-    squares = np.square(whole.anomalies @ whole.whitener).sum(axis=1)
-    if np.mean(squares**2) <= _MOST_KURTOSIS * whole.rank * (whole.rank + 2):
-        return verdict
-    reason = "A few stray particles carry the covariance, so the model is too nonlinear for this method."
-    return verdict.lowered("unreliable", f"{reason} Use ek.SMC().")

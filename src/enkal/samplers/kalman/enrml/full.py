@@ -10,8 +10,8 @@ from enkal.core.verdict import Level, Verdict
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Flags, Floats
 from enkal.samplers.kalman.enrml.state import EnRMLState
-from enkal.samplers.kalman.gaussian_checks import with_collapse
-from enkal.samplers.kalman.linearity import noise_weights, regression, with_nonlinearity
+from enkal.samplers.kalman.gaussian_checks import with_collapse, with_noise_levels
+from enkal.samplers.kalman.linearity import noise_weights, regression, scaled_residuals, with_nonlinearity
 
 _CONVERGED, _NEAR, _BEHIND = 0.03, 0.5, 0.3
 """The Gauss-Newton step that is left, in posterior standard deviations for each parameter: of an ensemble that has
@@ -56,7 +56,7 @@ def draws(study: Study, state: EnRMLState) -> tuple[Floats, Floats, Verdict]:
         verdict = verdict.lowered(level, f"It stopped with the members {state.left:.2g} sd short of their best fits.")
     if study.members <= study.problem.prior.size:
         verdict = with_collapse(verdict, study, points)
-    return points, outputs, verdict
+    return points, outputs, with_noise_levels(verdict, study, scaled_residuals(study, outputs))
 
 
 def _objective(study: Study, state: EnRMLState, rows: Flags, weights: Floats) -> float:
