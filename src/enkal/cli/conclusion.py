@@ -111,9 +111,8 @@ def _shortened(table: display.Table) -> display.Table:
 
 
 def _in_brief(result: Result, study: StudyFile) -> Result:
-    """If a control file names its forecasts, the summary leaves out its other outputs."""
-    groups = {key for key, at in study.pest.places.items() if at.ndim} if study.pest else set()
-    return _without(result, groups) if study.pest and len(groups) < len(study.pest.places) else result
+    """The summary leaves out a control file's groups of outputs without weight, which are many."""
+    return _without(result, {key for key, at in study.pest.places.items() if at.ndim}) if study.pest else result
 
 
 def _pest_files(

@@ -5,7 +5,7 @@ import re
 _TERMS = {
     r"ek\.Draws\(np\.load\(.*?\)\)": "a .npy file",
     r"ek\.Draws\(array, bounds=\.\.\.\)": "draws with a lower and an upper",
-    r"(?:ek\.)?\bDraws\b": "draws",
+    r"\bek\.Draws\b|(?<=[\w,] )Draws\b": "draws",
     r"\bstats\.truncnorm\b": "normal with a lower and an upper",
     r"\bstats\.(half|log|)norm\b": r"\1normal",
     r"\bstats\.(?=uniform\b)": "",
@@ -14,7 +14,7 @@ _TERMS = {
     r"\bek\.Noise\.(\w+)(?:\(\))?": r'noise = "\1"',
     r"(\w+)=ek\.(\w+)\(\)": r'\1 = { name = "\2" }',
     r"\bek\.([A-Z]\w+)(?:\(\))?": r"\1",
-    r"\bprior\['([^']*)'\]": r"parameters.\1",
+    r"\bprior\['([^']*)'\]": r"\1",
     r"\b(stochastic|vectorized|preconditioned|jacobian)=True\b": r"\1 = true",
     r"\b(stochastic|vectorized|preconditioned|jacobian)=False\b": r"\1 = false",
     r"\b(localization|update|stop|initial)='([\w-]+)'": r'\1 = "\2"',
