@@ -10,6 +10,7 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from processes import lines, python, script, wait_until
 
@@ -38,11 +39,17 @@ def slurm(*words, cwd="."):
 class Queue:
     """The jobs of one test, which share a name."""
 
-    def __init__(self):
+    def __init__(self, folder):
+        self._folder = folder
         self.name = f"enkal-test-{uuid.uuid4().hex[:8]}"
 
     def ids(self, *filters):
         return slurm("squeue", "--noheader", "--array", "--format=%i", f"--name={self.name}", *filters).split()
+
+    def processes(self):
+        """Slurm can lose sight of a job's processes, so an empty queue does not show that they have ended."""
+        commands = (" ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"]))
+        return [command for command in commands if f"{self._folder}/" in command]
 
     def wait_until_empty(self):
         wait_until(lambda: time.sleep(0.5) or not self.ids(), PATIENCE)
@@ -53,11 +60,12 @@ class Queue:
 
 
 @pytest.fixture
-def queue():
+def queue(tmp_path):
     if not shutil.which("sbatch") or subprocess.run(["sinfo"], capture_output=True).returncode:
         pytest.skip("no Slurm answers here; .ci/slurm starts one")
-    yield (jobs := Queue())
+    yield (jobs := Queue(tmp_path))
     slurm("scancel", f"--name={jobs.name}")
+    wait_until(lambda: time.sleep(0.2) or not jobs.processes(), PATIENCE)
 
 
 @pytest.fixture
