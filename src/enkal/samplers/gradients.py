@@ -25,17 +25,12 @@ _HUGE = 1e200  # a squared length that would overflow in what follows
 
 def log_posterior_gradients(study: Study, points: Floats, outputs: Outputs) -> Floats:
     """Only the prior's, where the run failed."""
+    gradients, ran = -points, points[outputs.ok]
     if isinstance(study.likelihood, NoiseLikelihood):
-        gradients = -points
-        gradients[outputs.ok] += _by_differences(study, points[outputs.ok], outputs.values[outputs.ok])
-        return gradients
-    weights = outputs.residuals
-    if study.likelihood.unknown_sds:
-        weights = weights * precisions(study, weights)
-    if len(weights) == len(points):
-        return -points - pulled_back(study.problem, points, weights)
-    gradients = -points
-    gradients[outputs.ok] -= pulled_back(study.problem, points[outputs.ok], weights)
+        gradients[outputs.ok] += _by_differences(study, ran, outputs.values[outputs.ok])
+    else:
+        weights = outputs.residuals * precisions(study, outputs.residuals)
+        gradients[outputs.ok] -= pulled_back(study.problem, ran, weights)
     return gradients
 
 

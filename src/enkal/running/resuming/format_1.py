@@ -55,6 +55,7 @@ def todays_fields(state: Fields, study: Study) -> Fields | None:
     if "cloud" in state or "survey" in state:
         return None
     state = _renamed(state, "")
+    state.pop("passed", None)  # the chains' figures, which their draws give again
     if "best" in state and "particles" in state:  # SMC's, and not those of a particle system
         state["members"] = state.pop("particles")
     if "first_misfits" in state and "at_mean" in state:  # a localised EKI had a state of its own

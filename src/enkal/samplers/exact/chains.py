@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,8 +39,7 @@ class ChainState(ExactState, PoolState):
 
     The step sizes scatter around each chain's `scales`, and are one number after the warm-up. They are None for an
     independence move, which has an `independence_ratio` in place of the move's `log_ratio`. The pool is next looked at
-    once it was offered `due` snapshots. `gradients` are those of the log-posterior, if the move uses them. `passed`
-    holds the figures of the test that ended the sampling.
+    once it was offered `due` snapshots. `gradients` are those of the log-posterior, if the move uses them.
     """
 
     gradients: Floats | None = None
@@ -53,7 +52,6 @@ class ChainState(ExactState, PoolState):
     restarted: Flags
     warm: bool = False
     due: int
-    passed: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -193,8 +191,7 @@ class Chains(Exact[ChainState]):
         rough = r_hat(state.trace())  # far cheaper than the full test
         mixing = _mixing(state) if rough < _MIXED else Mixing(rough, 0, 0)
         done = mixing.within(_MIXED) and mixing.effective_size >= self.effective_size
-        passed = np.array(astuple(mixing)) if done else None
-        return replace(state, done=done, passed=passed, due=int(_GROWTH * state.due)), {"r_hat": mixing.r_hat}
+        return replace(state, done=done, due=int(_GROWTH * state.due)), {"r_hat": mixing.r_hat}
 
     def answer(self, study: Study, state: ChainState, rng: np.random.Generator) -> Answer:
         assert state.outputs is not None
@@ -217,8 +214,6 @@ def _independent(state: ChainState, modes: Mixture | None, rng: np.random.Genera
 
 
 def _mixing(state: ChainState) -> Mixing:
-    if state.passed is not None:
-        return Mixing(*state.passed.tolist())
     trace = state.trace()
     return mixing_of(trace[:, :, :-1], trace[:, :, -1])
 

@@ -126,8 +126,7 @@ def exact_answer(
     if verdict.level != "unreliable":
         verdict = with_search(verdict, state.modes, study, float(state.log_posteriors().max()), points, outputs)
     draws, scores = target.split(study, points)
-    with np.errstate(invalid="ignore"):  # a noise with bounded support may rule a draw out at its unknowns' medians
-        return drawn(study, draws, outputs, verdict, rng, scores, diagnostics=figures, failures_modelled=True)
+    return drawn(study, draws, outputs, verdict, rng, scores, diagnostics=figures, failures_modelled=True)
 
 
 def for_model(study: Study, state: S) -> S:

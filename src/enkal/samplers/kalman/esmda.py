@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -35,9 +35,6 @@ class ESMDAState(EnsembleState):
     """`applied` is the weight that each datum has had so far, if a noise level is unknown."""
 
     applied: Floats | None = None
-
-
-E = TypeVar("E", bound=ESMDAState)
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,9 @@ class ESMDA(KalmanMethod[ESMDAState]):
         applied = np.zeros(observations.size) if study.likelihood.unknown_sds else None
         return ESMDAState(points=study.problem.prior.initial(study.members, rng), applied=applied)
 
-    def step(self, study: Study, state: E, outputs: Outputs, rng: np.random.Generator) -> tuple[E, Diagnostics]:
+    def step(
+        self, study: Study, state: ESMDAState, outputs: Outputs, rng: np.random.Generator
+    ) -> tuple[ESMDAState, Diagnostics]:
         diagnostics = {"spread": spread(study.problem.prior, state.points), "time": state.time}
         observations, residuals = study.problem.observations, outputs.residuals
         # A misfit that a taper leaves must not hold the steps back, so each at least triples the data's weight.

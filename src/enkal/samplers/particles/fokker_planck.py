@@ -18,9 +18,9 @@ from enkal.samplers.particles.bandwidth import Bandwidth, checked_bandwidth, cur
 from enkal.samplers.particles.equilibrium import DeterministicFlow, EquilibriumState, draw_count, reviewed, with_rest
 from enkal.samplers.particles.kernels import KernelDensity
 from enkal.samplers.particles.mobility import Global
+from enkal.samplers.particles.scores import scores_of
 from enkal.samplers.particles.unknown_noise import heavy_tailed
 from enkal.samplers.posterior import drawn, log_prior, precisions, require
-from enkal.samplers.scores import scores_of
 
 _WIDEST, _NARROWEST = 3.0, 0.6
 """The kernel's variance and the draws', as shares of the posterior's, beyond which the draws are of no use."""
