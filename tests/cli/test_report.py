@@ -26,7 +26,7 @@ def test_the_report_is_one_page_in_which_messages_stay_text(enkal):
     assert "<script" not in page
     assert page.count('src="') == page.count('src="data:image/png') == 5
     enkal.edit("4.1", "4.2", "data.csv")
-    assert all("enkal run --restart" in "".join(enkal(command)[1:]) for command in ("report", "run", "status"))
+    assert all("with `enkal run`" in "".join(enkal(command)[1:]) for command in ("report", "status"))
 
 
 def test_status_and_report_follow_each_group_of_an_unfinished_study(enkal):

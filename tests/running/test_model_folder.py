@@ -48,7 +48,14 @@ def test_only_the_models_own_files_identify_it(base):
 
     before = parts()
     assert before == {"file sum.sh", "file grid/a.dat", "file grid/b.dat"}
-    for name in ("study.store/runs", "any name/study.json", "nohup.out", "study.toml", "plot.png"):
+    for name in (
+        "study.store/runs",
+        "study.results.old-1/fit.csv",
+        "any name/study.json",
+        "nohup.out",
+        "study.toml",
+        "plot.png",
+    ):
         Path(base, "model", name).parent.mkdir(exist_ok=True)
         Path(base, "model", name).write_text('{"enkal": "store"}')
     (base / "model/messages.txt").touch()
