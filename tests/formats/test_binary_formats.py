@@ -1,6 +1,7 @@
 """NetCDF files and Excel workbooks, as data and as outputs."""
 
 import io
+import json
 from datetime import datetime
 
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 import xarray
 
 import enkal as ek
-from enkal.formats import source
+from enkal.formats import registry, source
+from enkal.formats.tables.rows import table_of_rows
 
 HEADS = np.array([[1.5, 2.5], [np.nan, 4.5], [5.5, 6.5]])
 KEYS = {"well": ["B", "A"], "time": ["2021-03-02", "3 March 2021"]}
@@ -106,3 +108,14 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_table(read, data):
 def test_a_faulty_workbook_names_the_cause(data, content, message):
     with pytest.raises(ek.InputError, match=message):
         data(content, "data.xlsx")
+
+
+def test_a_new_format_is_one_function_and_one_line(read, data, monkeypatch):
+    def table(source):
+        records = [json.loads(line) for line in source.path.read_text().splitlines()]
+        return table_of_rows(source, [list(records[0]), *(list(map(str, each.values())) for each in records)])
+
+    monkeypatch.setattr(registry, "FORMATS", (*registry.FORMATS, registry.Format((".jsonl",), table)))
+    text = '{"day": "2021-03-01", "y": 1}\n{"day": "2021-03-03", "y": 2}\n'
+    assert data(text, "data.jsonl", keys=["day"]).values.tolist() == [1, 2]
+    assert read(text, "y", keys={"day": ["2 Mar 2021"]}, interpolate="day", name="out.jsonl") == 1.5

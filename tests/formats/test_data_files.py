@@ -41,6 +41,11 @@ NAN = np.nan
         ("well,t,y\n,[d],(mg/L)\n-,1/s,kg m-3\nA,1,2\n", [2]),
         ("t,y\nTS,°C\n,Avg\n2021-03-01,2\n", [2]),
         ("well  t  y\n(d) (m)\n---- -- --\nA 1 2\n", [2]),
+        ("well,t,y\nwell id,d,#/100 mL\nA,1,2\n", [2]),
+        ("| t | y |\n|---|---|\n| 1 | 2 |\n", [2]),
+        ("id,t,y\n1,1,2\n;2,2,999\n", [2]),
+        ("what,t,y\n% cover,1,2\n%,2,3\n", [2, 3]),
+        ("t,y\npeak flow,30\nlow flow,2\nmean flow,12\n", [30, 2, 12]),
         ("t,y\nA,NA\nB,2\n", [NAN, 2]),
         ("t,y\n1,2\n2,3\n\nSource: the survey of 2021\n", [2, 3]),
         ("t,y\nN,2\nS,4\nSE,9\nMax,5\nTotal P,1\n", [2, 4, 9, 5, 1]),
@@ -78,6 +83,8 @@ def test_an_ordinary_file_needs_no_setting(data, text, expected):
         ("y,t\nabout 3,\n2,1\n", "line 2", {"no_data": "about 3"}, [NAN, 2]),
         ("t,y\n1,-999.0\n2,1\n3,2\n", "line 2.*no_data = -999", {"no_data": "-999"}, [NAN, 1, 2]),
         ("t;y\n1;-9999,00\n2;1\n3;2\n", "line 2.*no_data = \\[\\]", {"no_data": []}, [-9999, 1, 2]),
+        ("t,y\n1,9999\n2,1\n3,2\n", "line 2.*no_data = 9999", {"no_data": 9999}, [NAN, 1, 2]),
+        ("what,t,y\n% cover,1,2\nheight,2,3\n", "line 2.*comment", {"comment": ""}, [2, 3]),
         ("t,y\nA,2\nB,4\nMean,3\n", "line 4.*summary_rows", {"summary_rows": False}, [2, 4, 3]),
         (" t       y\n 1-100.500\n 21200.250\n", "line 3.*widths", {"widths": [2, 8]}, [-100.5, 1200.25]),
     ],
@@ -94,6 +101,7 @@ def test_an_ambiguous_file_names_the_setting_that_decides(data, text, message, s
     [
         *("Median,4", "Std Dev,3.6", "STDEV,2.94", "Summe,15", "Mittelwert,5", "Minimum,2", "max.,9", "n,3"),
         *("Variance,13", "Total (all wells),15", "Average of wells,5.0", "合计,15", "Ogółem,15"),
+        *("Keskiarvo,5", "Geometric mean,4.16", "95th percentile,8.5"),
     ],
 )
 def test_a_summary_is_no_measurement(data, row, keys):

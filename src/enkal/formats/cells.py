@@ -7,7 +7,7 @@ from unicodedata import normalize
 NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[ed]([+-]?\d+)|([+-]\d{3}))?", re.I | re.A)
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 """In lower case, the usual ways to say that there is no value."""
-COMMENT_MARKS = ("#", "//", "%", "!")
+COMMENT_MARKS = ("#", "//", "%", "!", ";")
 
 
 def parsed(text: str, decimal: str | None = ".") -> float | None:

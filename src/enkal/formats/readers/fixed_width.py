@@ -8,7 +8,11 @@ from enkal.formats.cells import COMMENT_MARKS, NUMBER, has_number
 from enkal.formats.dates import looks_like_date
 from enkal.formats.source import Source
 
-_MAY_TOUCH = re.compile(r"[\d.][-+]\d*\.\d|\.\d+(?:[EeDd][-+]\d+)?\.|\d\*|\*[-\d]")
+_SIGNS_OF_TOUCHING = [
+    re.compile(each)
+    for each in (r"-(?<=[\d.]-)\d*+\.", r"\+(?<=[\d.]\+)\d*+\.", r"\.\d++(?:[EeDd][-+]\d++)?\.", r"\*\*")
+]
+"""Each begins with a fixed character, which makes the search several times quicker than one pattern would."""
 _JOINT = re.compile(r"(?<=[\d.*])(?=[-+](?!\d{3}(?![\d.])))|(?<=\d)(?=\*\*)|(?<=\*\*)(?=\d)")
 """A sign begins a number, unless it is that of Fortran's bare exponent, as in 1.0-100. So does a row of stars."""
 
@@ -16,7 +20,7 @@ _JOINT = re.compile(r"(?<=[\d.*])(?=[-+](?!\d{3}(?![\d.])))|(?<=\d)(?=\*\*)|(?<=
 def lined_up(source: Source, width: int, lines: list[str], first_line: int) -> list[list[str]]:
     """The cells of each line. `width` is the header's number of columns, or 0 if there is none."""
     rows = list(map(str.split, lines))
-    if not width and not _MAY_TOUCH.search("\n".join(lines)):
+    if not width and not _may_touch("\n".join(lines)):
         return rows
     if width and set(map(len, rows)) <= {0, width}:
         return rows
@@ -36,8 +40,12 @@ def lined_up(source: Source, width: int, lines: list[str], first_line: int) -> l
     return rows
 
 
+def _may_touch(text: str) -> bool:
+    return any(pattern.search(text) for pattern in _SIGNS_OF_TOUCHING)
+
+
 def _is_complete(row: list[str]) -> bool:
-    return has_number(row) and not _MAY_TOUCH.search(" ".join(row))
+    return has_number(row) and not _may_touch(" ".join(row))
 
 
 def _pieces(cell: str) -> list[str]:

@@ -13,7 +13,7 @@ from enkal.formats.source import Source
 HEADER_WITHIN = 100
 """Lines that are not blank. A logger's preamble takes some dozens."""
 
-_SEPARATORS = (";", "\t", ",", " ")
+_SEPARATORS = (";", "\t", ",", "|", " ")
 _ROWS_WITHIN = 5
 """Lines below the header. Units and rules may come first."""
 

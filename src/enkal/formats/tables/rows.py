@@ -17,10 +17,11 @@ from enkal.formats.tables.table import Table
 
 _MOST_UNIT_ROWS = 3
 """Loggers write units, then a statistic such as Avg, and programs draw a rule."""
+_MARKS = "".join(COMMENT_MARKS)
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z]+[/!?]")
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 _NO_UNIT = re.compile(r"[-=_\u2013\u2014]*|name|id|text|string|label|units?:?|none", re.I)
-_POWER = re.compile(r"^(1/|10\^-?\d+)|(?<=[^\W\d]|[\^)*])-?\d(?![\d.,])")
+_DIGITS_OF_A_UNIT = re.compile(r"^(1/|#/|10\^-?\d+)|(?<=/)10+|(?<=[^\W\d]|[\^)*])-?\d(?![\d.,])")
 
 
 def table_of_rows(source: Source, rows: Iterable[Sequence[str]]) -> Table:
@@ -87,7 +88,7 @@ def _comments(table: Table) -> list[int]:
     others = set(map(plain, set(grid.texts(unmarked))))
     if others and sum(map(_is_value, others)) > len(others) / 2:
         return list(marked)
-    names = [row for row in doubtful if plain(marked[row][0].lstrip("#/%! ")) not in others]
+    names = [row for row in doubtful if plain(marked[row][0].lstrip(_MARKS + " ")) not in others]
     picked_by_name = not table.source.by_hand and 0 in map(table.index, table.source.keys)
     if names and others and not picked_by_name:
         first = marked[names[0]][0]
@@ -100,9 +101,8 @@ def _comments(table: Table) -> list[int]:
 
 
 def _may_be_a_row(table: Table, row: int, cells: list[str]) -> bool:
-    """A mark that stands alone, or before a blank and a word, always begins a comment."""
-    rest = cells[0].lstrip("#/%!")
-    if not rest or (rest[0] == " " and not rest.lstrip()[0].isdigit()):
+    """A # before a blank and a word always begins a comment. So does any mark that blanks set apart from a row."""
+    if re.match(r"#+ +[^\d ]", cells[0]) or (table.separator == " " and not cells[0].strip(_MARKS)):
         return False
     return not table.misshapen[row] and len(cells) > max(table.used, default=0) and has_number(cells[1:])
 
@@ -119,21 +119,24 @@ def _units(table: Table) -> list[int]:
 
 
 def _holds_units(table: Table, cells: list[str], values: list[str]) -> bool:
-    """Whether there is a unit above each number of a row of `values`, and none above its names."""
+    """Whether there is a unit above each number of a row of `values`, and what is above its names is none of them."""
     if all(cell.casefold() in MISSING or table.source.form.is_no_data_text(cell) for cell in cells):
         return False
     if table.separator == " " and len(cells) != len(values):  # a column without a unit leaves no trace
         return all(map(_is_unit, cells)) and not all(cell.isalnum() for cell in cells)
+    pairs = list(zip_longest(cells, values, fillvalue=""))
+    keys = [pairs[index] for index in map(table.index, table.source.keys) if index < len(pairs)]
+    lacks_its_key = any(cell and _is_value(value) for cell, value in keys)
     return all(
-        _is_unit(cell) if _is_value(value) or not value else _is_unit(cell) and _is_no_name(cell)
-        for cell, value in zip_longest(cells, values, fillvalue="")
+        _is_unit(cell) and (lacks_its_key or _is_value(value) or not value or _is_no_name(cell))
+        for cell, value in pairs
     )
 
 
 def _is_unit(cell: str) -> bool:
     if _BRACKETED.fullmatch(cell):
         return not is_number(cell[1:-1])
-    return not re.search(r"\d|^[<>*#]|^=\w", _POWER.sub("", cell))
+    return not re.search(r"\d|^[<>*#]|^=\w", _DIGITS_OF_A_UNIT.sub("", cell))
 
 
 def _is_no_name(cell: str) -> bool:

@@ -11,7 +11,7 @@ from enkal.errors import InputError
 from enkal.formats.cells import MISSING, is_number, plain
 from enkal.formats.dates import looks_like_date
 from enkal.formats.tables.table import Table
-from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.backend import Flags, Floats, Indices
 
 _Statistic: TypeAlias = Callable[[Floats], list[Any]]
 
@@ -43,42 +43,60 @@ _STATISTICS: dict[str, _Statistic] = {
 _WHOLE_WORD = r"(?<![^\W_])(?:{})(?![^\W_])"
 _ANY_STATISTIC = re.compile(_WHOLE_WORD.format("|".join(_STATISTICS)))
 
+_NEVER_A_NAME = re.compile(_WHOLE_WORD.format(r"means?|averages?|median|quartile|percentile|st\w*\.? ?dev\w*|variance"))
+"""Unlike Total, Max or SE, these name no well or analyte, so after W1, W2 and W3 they need no matching value."""
+_VALUE = "a number or a date"
+
+_LAST_ROWS = 20
+"""In which a label is looked at even if it begins with a digit, as 95th percentile does."""
+_EXACT = 1e-6
 _TOLERANCE = 0.01
 """A summary is often made from values with more digits than the file has."""
 _LEAST_SUMMED = 3
-"""Of rows whose sum, under a label that is no known word, is taken for more than chance."""
+"""Of rows whose sum or mean, under a label that is no known word, is taken for more than chance."""
 
 
 def refuse_summaries(table: Table, index: int, values: Floats) -> None:
     """`values` are those of the column at `index`. A row is a summary if its label and its value both say so.
 
-    In a key column of numbers or dates the label is enough, and so is an exact sum in the last row.
+    In a key column of numbers or dates the label is enough, and in the last row an exact sum or mean may be.
     """
     measured = np.isfinite(values)
     labelled = [(column, label, rows[measured[rows]]) for column, label, rows in _labels(table, index)]
     others = measured.copy()
     for _, _, rows in labelled:
         others[rows] = False
-    for column, label, rows in labelled:
-        if len(rows) and others.any():
-            statistics = [
-                each for words, each in _STATISTICS.items() if re.search(_WHOLE_WORD.format(words), plain(label))
-            ]
-            sums_up = (_sums_up(table, row, index, values, others, statistics) for row in rows.tolist())
-            if _holds_values(table, column, others) or all(sums_up):
-                raise _refusal(table, rows[0], label)
-    rows = table.rows[measured]
-    if (
-        index
-        and len(rows) > _LEAST_SUMMED
-        and values[rows[-1]]
-        and math.isclose(values[rows[-1]], values[rows[:-1]].sum())
-    ):
-        label = table.grid.row(rows[-1])[0]
-        above = table.grid.texts(table.grid.positions(rows[:-1], 0))
-        lacks_key = not label and 0 in map(table.index, table.source.keys)  # which has a message of its own
-        if not (lacks_key or is_number(label) or looks_like_date(label) or _shape(label) in map(_shape, above)):
-            raise _refusal(table, rows[-1], label)
+    for column, label, rows in labelled if others.any() else ():
+        statistics = [each for words, each in _STATISTICS.items() if re.search(_WHOLE_WORD.format(words), plain(label))]
+        if len(rows) and (
+            _holds_values(table, column, others)
+            or (_NEVER_A_NAME.search(plain(label)) and _stands_out(table, column, label, others))
+            or all(_sums_up(table, row, index, values, others, statistics) for row in rows.tolist())
+        ):
+            raise _refusal(table, rows[0], label)
+    if index and np.count_nonzero(measured) > _LEAST_SUMMED:
+        _refuse_a_last_row_under_any_label(table, values, measured)
+
+
+def _refuse_a_last_row_under_any_label(table: Table, values: Floats, measured: Flags) -> None:
+    last = int(table.rows[measured][-1])
+    label, above = table.grid.row(last)[0], measured & (table.rows < last)
+    lacks_key = not label and 0 in map(table.index, table.source.keys)  # which has a message of its own
+    if lacks_key or not values[last] or _shape(label) == _VALUE:
+        return
+    is_sum, is_mean = np.isclose(values[last], [values[above].sum(), values[above].mean()], _EXACT, 0)
+    if (is_sum and _shape(label) not in _shapes(table, 0, above)) or (is_mean and _stands_out(table, 0, label, above)):
+        raise _refusal(table, last, label)
+
+
+def _stands_out(table: Table, column: int, label: str, rows: Flags) -> bool:
+    """Whether these rows are all labelled after one pattern, which this label does not follow."""
+    shapes = _shapes(table, column, rows)
+    return int(np.count_nonzero(rows)) > 1 and len(shapes) == 1 and not shapes & {_shape(label), ""}
+
+
+def _shapes(table: Table, column: int, rows: Flags) -> set[str]:
+    return set(map(_shape, set(table.grid.texts(table.grid.positions(rows, column)))))
 
 
 def _refusal(table: Table, row: Any, label: str) -> InputError:
@@ -90,6 +108,8 @@ def _refusal(table: Table, row: Any, label: str) -> InputError:
 
 def _shape(label: str) -> str:
     """W4 is one more of W1, W2 and W3, and so is D of A, B and C."""
+    if is_number(label) or looks_like_date(label):
+        return _VALUE
     return "a letter" if len(label) == 1 else re.sub(r"\d+", "0", label)
 
 
@@ -97,7 +117,9 @@ def _labels(table: Table, index: int) -> Iterator[tuple[int, str, Indices]]:
     """Each text that names a statistic, with its column and its rows."""
     grid, keys = table.grid, list(map(table.index, table.source.keys))
     for column in sorted(set(range(table.width or int(grid.counts.max()))) - {index}):
-        rows = table.rows[grid.initials[grid.positions(slice(None), column)] >= ord("A")]
+        may_be_words = grid.initials[grid.positions(slice(None), column)] >= ord("A")
+        may_be_words[-_LAST_ROWS:] = True
+        rows = table.rows[may_be_words]
         if column in keys:
             texts, codes = table.keys(column).texts, table.keys(column).codes[rows]
         else:

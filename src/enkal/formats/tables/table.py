@@ -192,7 +192,8 @@ class Table:
             return shown
         # A point elsewhere proves less, as it may be that of a key such as the well 1.1.
         texts, usual = self._texts(columns, all_cells=True), self.separator == ";" and self.source.by_hand and not shown
-        if self.separator != " " and (text := possible_thousands_point(texts, usual=usual)):
+        may_group = self.separator != " " or self.source.by_hand
+        if may_group and (text := possible_thousands_point(texts, usual=usual)):
             row = next(row for row in range(len(self)) if any(cell.endswith(text) for cell in self.grid.row(row)))
             raise InputError(
                 f"{self.where(row)}: {text} could be {parsed(text):g} or {text.replace('.', '')}. "

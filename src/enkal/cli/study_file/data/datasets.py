@@ -24,9 +24,12 @@ from enkal.problem.labels import Axes, Axis, Labelled, axes_of
 from enkal.problem.layout import Layout
 from enkal.problem.outputs import split_outputs
 
-_USUAL_NO_DATA = (-99.0, -99.9, -99.99, -999.0, -999.9, -999.99, -999.25, -9999.0, -9999.9, -99999.0, -32768.0)
+_USUAL_NO_DATA = (
+    *(-99, -99.9, -99.99, -999, -999.9, -999.99, -999.25, -9999, -9999.9, -99999, -32768),
+    *(999.9, 9999, 9999.9, 99999, 1e20, 1e30, -1e30),
+)
 _FAR_OUTSIDE = 5
-"""Times the range of the other data. One of the usual marks that lies so far below them is hardly a measurement."""
+"""Times the range of the other data. One of the usual marks that lies so far from them is hardly a measurement."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +161,9 @@ def _check_measurements(section: Section, table: Table, column: Column, values: 
 def _refuse_undeclared_marks(table: Table, values: Floats) -> None:
     marked = np.isin(values, _USUAL_NO_DATA)
     others = values[~marked & np.isfinite(values)]
-    if marked.any() and len(others) > 1 and others.min() - values[marked].max() > _FAR_OUTSIDE * np.ptp(others):
+    if not marked.any() or len(others) < 2:
+        return
+    if np.maximum(others.min() - values[marked], values[marked] - others.max()).min() > _FAR_OUTSIDE * np.ptp(others):
         mark, row = key_text(values[marked][0]), int(marked.argmax())
         raise InputError(
             f"{table.where(row)}: {mark} is far from the other values, and often means that there is none. "
