@@ -172,3 +172,17 @@ def test_a_refused_update_in_place_loses_nothing():
     with pytest.raises(ek.InputError):
         ek.update(ensemble, outputs, data, noise_sd=1, out=ensemble)
     np.testing.assert_equal(ensemble, before)
+
+
+@pytest.mark.parametrize("data", [3, 40], ids=["low rank", "square"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_in_place_keeps_constant_columns_and_the_digits_of_offset_ones(data, order):
+    rng = np.random.default_rng(0)
+    spread, outputs = rng.standard_normal((20, 40_000)), rng.standard_normal((20, data))
+    spread[:, ::50] = spread[:, 30_000:] = 0
+    offsets = np.where(np.arange(40_000) % 25, 0.1, 2.0**30)
+    ensemble = np.array(spread + offsets, order=order)
+    expected = ek.update(ensemble - offsets, outputs, np.ones(data), noise_sd=1, seed=0)
+    ek.update(ensemble, outputs, np.ones(data), noise_sd=1, seed=0, out=ensemble)
+    assert (ensemble == offsets)[:, ~spread.any(axis=0)].all()
+    np.testing.assert_allclose(ensemble - offsets, expected, rtol=0, atol=np.spacing(2.0**30))

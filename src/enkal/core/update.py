@@ -193,6 +193,10 @@ def _check_out(out: Array, ensemble: Array) -> None:
 
 def _check_finite(ensemble: Array) -> None:
     members, width = ensemble.shape
+    if isinstance(ensemble, np.ndarray) and not is_stored(ensemble):
+        with np.errstate(invalid="ignore", over="ignore"):  # a bad value spoils a sum, and BLAS is quick at those
+            if np.isfinite(np.ones(members, ensemble.dtype) @ ensemble).all():
+                return
     size = DEVICE_BLOCK_SIZE if is_foreign(ensemble) else 4 * BLOCK_SIZE
     for block in column_blocks(ensemble) if is_stored(ensemble) else blocks(width, members, size):
         columns = ensemble[:, block]

@@ -10,9 +10,15 @@ from functools import reduce
 import array_api_compat as compat
 import numpy as np
 
-from enkal.linalg.backend import BLOCK_SIZE, DEVICE_BLOCK_SIZE, Array, blocks, like, namespace
+from enkal.linalg.backend import BLOCK_SIZE, DEVICE_BLOCK_SIZE, Array, Floats, blocks, like, namespace
 
 _MOST_THREADS = 8  # more would only wait for the interpreter's lock
+
+_FEWEST_COLUMNS = 256
+"""In a block. BLAS is slower on fewer."""
+
+_BLOCK_SIZE = 2 * BLOCK_SIZE
+"""Numbers in a block that only a product and a copy pass over: enough to keep several threads of BLAS busy."""
 
 
 class Recombination(ABC):
@@ -33,7 +39,9 @@ class Recombination(ABC):
     def apply(self, ensemble: Array, out: Array | None = None) -> Array:
         """The map, applied a block at a time. `out` may be `ensemble` itself."""
         members, width = ensemble.shape
-        size = max(self.block_size, 256 * members) if isinstance(ensemble, np.ndarray) else DEVICE_BLOCK_SIZE
+        size = (
+            max(self.block_size, _FEWEST_COLUMNS * members) if isinstance(ensemble, np.ndarray) else DEVICE_BLOCK_SIZE
+        )
         if out is None:
             if members * width <= size:
                 return self.moved(ensemble)
@@ -94,9 +102,35 @@ class Transform(Recombination):
 
     def apply(self, ensemble: Array, out: Array | None = None) -> Array:
         members, width = ensemble.shape
-        if out is None and members * width > BLOCK_SIZE and self._square_is_cheaper(ensemble) and _varied(ensemble):
-            return (like(np.eye(members), ensemble) + self._as_square(ensemble)) @ ensemble
-        return super().apply(ensemble, out)
+        if members * width <= BLOCK_SIZE:
+            return super().apply(ensemble, out)
+        square = self._square_is_cheaper(ensemble)
+        whole = like(np.eye(members), ensemble) + self._as_square(ensemble) if square else None
+        if out is None and whole is not None and not _nearly_constant(ensemble).shape[0]:
+            return whole @ ensemble
+        if not isinstance(ensemble, np.ndarray) or not (square or ensemble.dtype == self._factors[0].dtype):
+            return super().apply(ensemble, out)
+        out = np.empty_like(ensemble) if out is None else out
+        pieces = list(blocks(width, members, max(_BLOCK_SIZE, _FEWEST_COLUMNS * members)))
+        room = np.empty_like(ensemble[:, pieces[0]], subok=False)  # new memory for each block would double the time
+        for block in pieces:
+            self._write(ensemble[:, block], whole, room[:, : block.stop - block.start], out[:, block])
+        return out
+
+    def _write(self, columns: Floats, whole: Floats | None, room: Floats, out: Floats) -> None:
+        """By bare products, with the `whole` map's matrix if that is cheaper. Columns that need care are `moved`."""
+        delicate = _nearly_constant(columns)
+        if 2 * delicate.size > columns.shape[1]:
+            out[:] = self.moved(columns)
+            return
+        with_care = self.moved(columns[:, delicate]) if delicate.size else None
+        if whole is not None:
+            out[:] = np.matmul(whole, columns, out=room)
+        else:
+            inner = reduce(lambda product, factor: factor @ product, reversed(self._factors[1:]), columns)
+            np.add(columns, np.matmul(self._factors[0], inner, out=room), out=out)
+        if with_care is not None:
+            out[:, delicate] = with_care
 
     def _square_is_cheaper(self, columns: Array) -> bool:
         (members, rank), width = self._factors[0].shape, columns.shape[1]
@@ -108,13 +142,14 @@ class Transform(Recombination):
         return like(self._square, columns)
 
 
-def _varied(ensemble: Array) -> bool:
-    """Whether a few members prove that no column's spread is tiny beside its offset, so that one product will do."""
+def _nearly_constant(ensemble: Array) -> Array:
+    """The columns whose spread, in the first few members, is so tiny beside their offset that a product blurs it."""
     xp = namespace(ensemble)
     margin = float(xp.finfo(ensemble.dtype).eps) ** (1 / 3)
     first = ensemble[0, :]
     doubtful = xp.nonzero(xp.abs(ensemble[1, :] - first) <= margin * xp.abs(first))[0]
-    if doubtful.shape[0] > ensemble.shape[1] // 8:
-        return False
-    columns = xp.take(ensemble[: min(12, ensemble.shape[0]), :], doubtful, axis=1)
-    return bool(xp.all(xp.max(columns, axis=0) - xp.min(columns, axis=0) > margin * xp.abs(columns[0, :])))
+    if doubtful.shape[0] > ensemble.shape[1] // 8:  # a closer look would cost more than it saves
+        return doubtful
+    columns = ensemble[: min(12, ensemble.shape[0]), :]
+    columns = columns[:, doubtful] if xp is np else xp.take(columns, doubtful, axis=1)
+    return doubtful[xp.max(columns, axis=0) - xp.min(columns, axis=0) <= margin * xp.abs(columns[0, :])]
