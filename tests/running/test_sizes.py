@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import enkal as ek
+from enkal.models.lorenz import lorenz96
 
 
 def study(data=1):
@@ -27,6 +28,7 @@ def state_space(size=1):
         (lambda: ek.assimilate(state_space(100), np.zeros(10**7), members=2000, keep_ensembles=True), "would take"),
         (lambda: ek.Filter(state_space()).forecast(1e12), "steps is"),
         (lambda: ek.twin(state_space(), 1e9), "times is"),
+        (lambda: lorenz96(10**10), "size is"),
         (lambda: ek.assimilate(state_space(), [1.0]).rank_histogram(1e10), "bins is"),
     ],
 )

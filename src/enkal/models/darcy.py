@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from enkal.errors import positive_number, whole_number
+from enkal.errors import positive_number
 from enkal.linalg.backend import Floats
+from enkal.linalg.storage.sizes import MOST_PER_SIDE, MOST_VARIABLES, checked_size
 from enkal.models.sensors import Sensors, on_nodes
 from enkal.models.synthetic import Synthetic, synthetic
 from enkal.models.threads import one_blas_thread
@@ -24,7 +25,8 @@ _BAND_AT_ONCE = 2**18  # members on a small grid are assembled together, as many
 
 class _Darcy(ABC):
     def __init__(self, dimension: int, cells: int, sensors: Any, length: float, source: Any) -> None:
-        self.nodes = np.linspace(0, positive_number("length", length), whole_number("cells", cells, 3) + 1)
+        cells = checked_size("cells", cells, 3, MOST_PER_SIDE if dimension > 1 else MOST_VARIABLES)
+        self.nodes = np.linspace(0, positive_number("length", length), cells + 1)
         self.grid = Grid((len(self.nodes),) * dimension, length, "neumann")
         self._reading = Sensors(sensors, self.nodes, dimension)
         self.sensors = self._reading.points

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from enkal.errors import optional, whole_number
+from enkal.errors import optional
 from enkal.linalg.backend import Floats
+from enkal.linalg.storage.sizes import MOST_PER_SIDE, checked_size
 from enkal.models.sensors import Sensors, on_nodes, positions
 from enkal.models.synthetic import Synthetic, synthetic
 from enkal.problem.fields.gaussian import LaplacianField
@@ -25,7 +26,7 @@ class Eikonal:
     def __init__(self, cells: int = 32, sensors: Any = 7, sources: Any = 2, *, smooth: bool = False) -> None:
         optional("skfmm", "pde")
         self._order = 1 if smooth else 2
-        self.nodes = np.linspace(0, 1, whole_number("cells", cells, 4) + 1)
+        self.nodes = np.linspace(0, 1, checked_size("cells", cells, 4, MOST_PER_SIDE) + 1)
         self.grid = Grid((len(self.nodes),) * 2, 1.0, "neumann")
         self._reading = Sensors(sensors, self.nodes, 2)
         self.sensors, self.sources = self._reading.points, positions("sources", sources, 1.0, 2)

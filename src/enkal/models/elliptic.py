@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from enkal.errors import whole_number
 from enkal.linalg.backend import Floats
+from enkal.linalg.storage.sizes import MOST_VARIABLES, checked_size
 from enkal.models.sensors import Sensors, on_nodes
 from enkal.models.synthetic import Synthetic, synthetic
 from enkal.problem.fields.gaussian import LaplacianField
@@ -20,7 +20,7 @@ class Elliptic:
     """
 
     def __init__(self, cells: int = 256, sensors: Any = 15) -> None:
-        cells = whole_number("cells", cells, 3)
+        cells = checked_size("cells", cells, 3, MOST_VARIABLES)
         self.grid = Grid(cells - 1, np.pi, "dirichlet")
         (self.nodes,), width = self.grid.axes, np.pi / cells
         reading = Sensors(sensors, np.linspace(0, np.pi, cells + 1), 1)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from enkal.errors import positive_number, whole_number
+from enkal.errors import positive_number
 from enkal.linalg.backend import Floats
+from enkal.linalg.storage.sizes import MOST_VARIABLES, checked_size
 from enkal.models.sensors import on_nodes, positions
 from enkal.models.synthetic import Synthetic, synthetic
 from enkal.problem.fields.gaussian import LaplacianField
@@ -20,7 +21,7 @@ class Heat:
     """
 
     def __init__(self, cells: int = 128, sensors: Any = 31, time: float = 0.005) -> None:
-        cells = whole_number("cells", cells, 3)
+        cells = checked_size("cells", cells, 3, MOST_VARIABLES)
         self.grid = Grid(cells - 1, 1.0, "dirichlet")
         (self.nodes,), self.sensors = self.grid.axes, positions("sensors", sensors, 1.0, 1)
         waves = np.pi * np.arange(1, cells)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from enkal.errors import InputError, positive_number, whole_number
+from enkal.errors import InputError, positive_number
 from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.storage.sizes import MOST_VARIABLES, checked_size
 
 
 def lorenz63_step(
@@ -81,7 +82,7 @@ def lorenz96(
     model_sd: Any = None,
 ) -> StateSpace:
     """Lorenz (1996), starting near its attractor, with coordinates on a ring. `observed` lists the variables seen."""
-    size = whole_number("size", size, 4)
+    size = checked_size("size", size, 4, MOST_VARIABLES)
     step = partial(lorenz96_step, interval=positive_number("interval", interval), forcing=forcing)
     start = lorenz96_step(forcing + np.random.default_rng(0).standard_normal((1, size)), 5.0, forcing)[0]
     return _model(step, start, observed, noise_sd, model_sd, size)

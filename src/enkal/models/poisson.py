@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from enkal.errors import whole_number
 from enkal.linalg.backend import Floats, blocks
+from enkal.linalg.storage.sizes import MOST_PER_SIDE, checked_size
 from enkal.models.sensors import Sensors, on_nodes
 from enkal.models.synthetic import Synthetic, synthetic
 from enkal.problem.fields.gaussian import LaplacianField
@@ -20,7 +20,7 @@ class Poisson:
     """
 
     def __init__(self, cells: int = 32, sensors: Any = 7) -> None:
-        cells = whole_number("cells", cells, 3)
+        cells = checked_size("cells", cells, 3, MOST_PER_SIDE)
         self.grid = Grid((cells - 1, cells - 1), 1.0, "dirichlet")
         self.nodes = self.grid.axes[0]
         self._reading = Sensors(sensors, np.linspace(0, 1, cells + 1), 2)

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from enkal.errors import InputError, whole_number
+from enkal.errors import InputError
 from enkal.linalg.backend import Floats, host_floats
+from enkal.linalg.storage.sizes import MOST_PER_SIDE, checked_size
 
 
 def positions(name: str, given: Any, length: float, dimension: int) -> Floats:
     """Points (count, dimension) in a cube. A number n gives the shares k / (n + 1) of each side, in all pairings."""
     if np.ndim(given) == 0:
-        along = np.linspace(0, length, whole_number(name, given, 1) + 2)[1:-1]
+        along = np.linspace(0, length, checked_size(name, given, 1, MOST_PER_SIDE) + 2)[1:-1]
         return np.array(list(itertools.product(along, repeat=dimension)))
     points = host_floats(name, given).copy()
     points = points[:, None] if points.ndim == dimension == 1 else points

@@ -9,6 +9,9 @@ MOST_MEMBERS = 10_000_000
 MOST_TIME_STEPS = 100_000_000
 """Three years of seconds."""
 
+MOST_VARIABLES, MOST_PER_SIDE = 100_000_000, 10_000
+"""Of a built-in model: in all, and along each side of a square."""
+
 
 def checked_size(name: str, value: object, least: int, most: int, numbers_each: int = 0) -> int:
     """`value` as an int from `least` to `most`, if memory can hold that many rows of `numbers_each` numbers."""
