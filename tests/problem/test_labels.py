@@ -143,6 +143,15 @@ def test_labels_leave_the_fingerprints_of_data_and_noise_as_they_were():
     assert plain.fingerprints().items() <= labelled.fingerprints().items()
 
 
+def test_a_store_is_refused_for_the_same_values_under_other_labels(tmp_path):
+    def fit(data):
+        return ek.optimize(problem(data, lambda p: p["k"] * SERIES), seed=0, store=tmp_path / "store")
+
+    fit(SERIES[:2])
+    with pytest.raises(ek.InputError, match="labels"):
+        fit(SERIES[:2].set_axis(["B", "C"]))
+
+
 def test_other_data_take_the_order_of_the_first():
     first = problem(SERIES, noise_sd=[1, 2, 3])
     for other in (2 * SERIES[::-1], [2, 4, 6]):

@@ -43,6 +43,10 @@ class Axis:
         """The number of places, if the axis has labels."""
         return len(next(iter(self.keys.values())))
 
+    def identity(self) -> str:
+        """The labels as text, whatever their precision."""
+        return "\n".join(_text(label, False) for labels in self.keys.values() for label in labels)
+
     def text(self, place: int) -> str:
         """One place in words, such as "well=A, date=2020-03-01"."""
         words = {key: _text(labels[place], key in self.zoned) for key, labels in self.keys.items()}

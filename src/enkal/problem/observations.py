@@ -83,9 +83,12 @@ class Observations:
         """The name of the observed value at `index`."""
         return self.layout.label(self.positions[index])
 
-    def identity(self) -> Any:
+    def identity(self) -> dict[str, Any]:
+        """By the name that a message gives each part. Labels count, since they decide which outputs a run keeps."""
         data = self.layout.split(self.flat)
-        return {"values": data, "sides": self.sides} if self.sides.any() else data
+        parts = {"data": {"values": data, "sides": self.sides} if self.sides.any() else data}
+        labels = [axis.identity() for axes in self.layout.axes.values() for axis in axes if axis.keys]
+        return parts | {"labels": labels} if labels else parts
 
 
 def _broadcast(argument: str, stated: Any, shape: tuple[int, ...]) -> Floats:

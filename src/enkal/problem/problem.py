@@ -128,7 +128,7 @@ class Problem:
     def fingerprints(self) -> dict[str, str]:
         """A digest of each part but the model, by the name that a message gives it."""
         parts = {"prior": self.prior.identity(), "stochastic": str(self.stochastic)}
-        parts |= {"data": self.observations.identity(), "noise": self.likelihood.identity()}
+        parts |= self.observations.identity() | {"noise": self.likelihood.identity()}
         if self.region is not None:
             parts["bounds or constraints"] = dict(enumerate([*(self.prior.bounds or ()), *self.constraints]))
         if self.jacobian is not None:
