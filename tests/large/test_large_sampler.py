@@ -176,3 +176,19 @@ def test_draws_fit_data_that_depend_a_little_on_everything():
     result = sample(problem_of(lambda x: x @ matrix, data, 2000), members=60)
     assert result.verdict.level == "approximate"
     assert np.median(np.square((result.samples @ matrix - data) / 0.1).sum(axis=1)) < 6
+
+
+def test_the_spread_of_a_hierarchy_is_inferred():
+    """Every slope is in proportion to the spread, and it is that which keeps the spread from growing."""
+    rng, grid = np.random.default_rng(5), np.linspace(-5, 5, 501)
+    mixing = np.eye(SIZE)[:, :30] + rng.standard_normal((SIZE, 30)) / np.sqrt(SIZE)
+    data = 0.7 * rng.standard_normal(SIZE) @ mixing + 0.2 * rng.standard_normal(30)
+    prior = {"effects": stats.norm(np.zeros(SIZE), 1), "spread": stats.lognorm(0.5)}
+    problem = ek.Problem(
+        lambda p: p["spread"][:, None] * p["effects"] @ mixing, prior=prior, data=data, noise_sd=0.2, vectorized=True
+    )
+    squares, axes = np.linalg.eigh(mixing.T @ mixing)
+    variances = np.exp(grid)[:, None] * squares + 0.2**2
+    mean, sd = marginals(-(np.log(variances) + (data @ axes) ** 2 / variances).sum(axis=1, keepdims=True) / 2, grid)
+    result = sample(problem, members=100)
+    assert max(errors(2 * np.log(result.samples["spread"][:, None]), mean, sd)) < 4

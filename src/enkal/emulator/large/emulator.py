@@ -37,18 +37,19 @@ class Reduced:
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
-    """For scores z, the features are h = warp(R z) - centre, and the mode scores are u = modes h.
+    """For scores z, the features are h = warp(R z) - centre. They give u = modes h and s = modulators h.
 
-    The outputs `dense` are offset + slopes h + exp(-|u - anchors|^2 / 2) curvature. The others are
-    offset + their `polynomials` in the features `picked`, which are held within `limits`.
+    The outputs `dense` are offset + (slopes_0 + s_1 slopes_1 + ...) h + exp(-|u - anchors|^2 / 2) curvature. The others
+    are offset + their `polynomials` in the features `picked`, which are held within `limits`. `rows` holds all of
+    `slopes`, `modulators` and `modes` in that order, and `factors` counts the slopes of one output.
     """
 
     offset: Floats
     powers: Floats
     centre: Floats
     dense: Indices
-    slopes: Floats
-    modes: Floats
+    rows: Floats
+    factors: int
     anchors: Floats
     curvature: Floats
     picked: Indices
@@ -60,12 +61,10 @@ class Emulator:
 
         A warp makes every direction count, and each call then takes the prior's whole map. Float32 halves that work.
         """
-        count = len(self.dense) + len(self.modes) + len(self.picked)
+        count = len(self.rows) + len(self.picked)
         if self.powers.any() or 2 * count > latent.size:
             dtype = np.float32 if self.powers.any() else np.float64
-            cast = replace(
-                self, **{name: vars(self)[name].astype(dtype) for name in ("powers", "centre", "slopes", "modes")}
-            )
+            cast = replace(self, **{name: vars(self)[name].astype(dtype) for name in ("powers", "centre", "rows")})
             return Reduced(lambda scores: self._chained(*cast._inputs(latent, scores)), dtype=dtype)
         at_origin, pull = self._inputs(latent, np.zeros((1, latent.size)))
         matrix = pull(np.eye(count))
@@ -77,29 +76,27 @@ class Emulator:
         outputs, pull = self._outputs(inputs)
         return outputs, lambda rows: pull_inputs(pull(rows))
 
-    def _split(self, inputs: Floats) -> list[Floats]:
-        return np.split(inputs, np.cumsum([len(self.dense), len(self.modes)]), axis=1)
-
     def _inputs(self, latent: Latent, scores: Floats) -> tuple[Floats, Pull]:
-        """Side by side: slopes h, u, and the picked features."""
+        """Side by side: rows h, and the picked features."""
         bent = warped(latent.values(scores), self.powers)
         features = bent - self.centre
 
         def pull(rows: Floats) -> Floats:
-            linear, modes, picked = self._split(like(rows, scores))
-            gradients = linear @ self.slopes + modes @ self.modes
-            gradients[:, self.picked] += picked
+            gradients = like(rows[:, : len(self.rows)], scores) @ self.rows
+            gradients[:, self.picked] += rows[:, len(self.rows) :]
             if self.powers.any():
                 gradients *= 1 + self.powers * bent
             return latent.pull(gradients)
 
-        return np.hstack([features @ self.slopes.T, features @ self.modes.T, features[:, self.picked]]), pull
+        return np.hstack([features @ self.rows.T, features[:, self.picked]]), pull
 
     def _outputs(self, inputs: Floats) -> tuple[Floats, Pull]:
-        linear, modes, picked = self._split(inputs.astype(float, copy=False))
+        edges = np.cumsum([self.factors * len(self.dense), self.factors - 1, self.anchors.shape[1]])
+        linear, modulators, modes, picked = np.split(inputs.astype(float, copy=False), edges, axis=1)
+        linear, factors = linear.reshape(len(inputs), self.factors, -1), np.insert(modulators, 0, 1, axis=1)
         kernel = gaussian_kernel(modes, self.anchors)
         outputs = np.empty((len(inputs), len(self.offset)))
-        outputs[:, self.dense] = linear + kernel @ self.curvature
+        outputs[:, self.dense] = np.einsum("nf,nfk->nk", factors, linear) + kernel @ self.curvature
         held = np.ascontiguousarray(np.clip(picked, *self.limits).T, np.float32)
         slopes = []
         for each in self.polynomials:
@@ -116,7 +113,8 @@ class Emulator:
             for each, of_each, adder in zip(self.polynomials, slopes, self._adders, strict=True):
                 of_picked += adder @ (of_each * rows.T[each.columns, None].astype(np.float32)).reshape(-1, len(rows))
             inside = (self.limits[0] < picked) & (picked < self.limits[1])
-            return np.hstack([dense, of_modes, of_picked.T * inside])
+            of_linear = (factors[:, :, None] * dense[:, None]).reshape(len(rows), -1)
+            return np.hstack([of_linear, np.vecdot(linear[:, 1:], dense[:, None]), of_modes, of_picked.T * inside])
 
         return outputs, pull
 

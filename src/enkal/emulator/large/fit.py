@@ -8,11 +8,11 @@ from scipy import optimize
 from enkal.emulator.large.emulator import Emulator, renumbered
 from enkal.emulator.large.features import Features
 from enkal.emulator.large.locality import DenseFit, local_fit, shared_fit
-from enkal.emulator.large.modes import relevant_modes, updated_relevance
+from enkal.emulator.large.modes import factors_of, modulated, relevant_modes, updated_relevance
 from enkal.emulator.large.polynomials import Polynomials, sparse_fits
-from enkal.emulator.large.process import CONSTANT, Process, Runs
+from enkal.emulator.large.process import CONSTANT, Process, Variances
+from enkal.emulator.large.runs import Runs
 from enkal.linalg.backend import Floats, Indices
-from enkal.linalg.regression import gram
 from enkal.problem.priors.latent import Latent
 
 _STEPS = 3
@@ -36,20 +36,22 @@ _MOST_WARPS, _FEWEST_VALUES = 3, 20
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """What a fit hands on to the next: the process's variances, the warp's powers, and each mode's relevance.
+    """What a fit hands on to the next.
 
-    `sparse` says that most outputs were polynomials, which gain nothing from a warp.
+    `powers` are the warp's. `relevance` has a number for each of the prior's modes, and `modulators` lists some of
+    those. `sparse` says that most outputs were polynomials, which gain nothing from a warp.
     """
 
-    variances: Floats
-    noises: Floats
+    variances: Variances
     powers: Floats
     relevance: Floats
+    modulators: Indices
     sparse: bool = False
 
     @classmethod
     def initial(cls, latent: Latent) -> "Settings":
-        return cls(np.full(3, 0.3), np.full(1, 0.1), np.zeros(latent.width), latent.mode_variances**2)
+        variances = Variances(linear=np.full(1, 0.3), smooth=0.3, curved=0.3, noises=np.full(1, 0.1))
+        return cls(variances, np.zeros(latent.width), latent.mode_variances**2, np.empty(0, np.intp))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +76,12 @@ def fitted(latent: Latent, scores: Floats, outputs: Floats, rounds: Indices, ear
         powers = np.zeros(latent.width) if earlier.sparse else _best_powers(latent, values, runs, earlier)
         settings = replace(earlier, powers=powers)
     for _ in range(1 if earlier else 3):
-        features, process = _process(values, runs, relevant_modes(latent, settings.relevance), settings)
-        for _ in range(_STEPS):
-            process = process.retuned()
+        features, process = _process(latent, values, runs, settings)
+        process, modulators = process.retuned(_STEPS), settings.modulators
+        if earlier:
+            process, modulators = modulated(latent, process, features, modulators)
         relevance = updated_relevance(latent, process, features, settings.relevance)
-        settings = Settings(process.variances, process.noises, settings.powers, relevance)
+        settings = Settings(process.variances, settings.powers, relevance, modulators)
     dense, local = shared_fit(process, features), None
     polynomials: list[Polynomials] = []
     errors = dense.errors
@@ -86,42 +89,57 @@ def fitted(latent: Latent, scores: Floats, outputs: Floats, rounds: Indices, ear
         local = local_fit(process, features, latent.neighbours)
         dense = local or dense
         polynomials, errors = sparse_fits(runs, features.values, dense.errors)
-    emulator = _emulator(process, features, settings.powers, dense, polynomials)
+    emulator = _emulator(latent, process, features, settings, dense, polynomials)
     return Fit(
         emulator, replace(settings, sparse=2 * len(emulator.dense) < outputs.shape[1]), runs, errors, local is not None
     )
 
 
-def _process(values: Floats, runs: Runs, modes: Floats, settings: Settings) -> tuple[Features, Process]:
-    features = Features.of(values, settings.powers, modes, runs.newest)
-    products = gram(features.values) / values.shape[1]
-    return features, Process.of(runs, products, features.mode_scores, settings.variances, settings.noises)
+def _process(latent: Latent, values: Floats, runs: Runs, settings: Settings) -> tuple[Features, Process]:
+    features = Features.of(values, settings.powers, relevant_modes(latent, settings.relevance), runs.newest)
+    return features, Process.of(runs, features, factors_of(latent, features, settings.modulators), settings.variances)
 
 
 def _best_powers(latent: Latent, values: Floats, runs: Runs, settings: Settings) -> Floats:
-    """A power for each value, found by the marginal likelihood for one part of the prior at a time."""
-    rows, powers, modes = runs.few(), settings.powers.copy(), relevant_modes(latent, settings.relevance)
+    """A power for each value, found by the marginal likelihood for one large part of the prior at a time.
+
+    A value that is a modulator has its own, since a gain or a spread often scales the slopes by its exponential.
+    """
+    rows, powers = runs.few(), settings.powers.copy()
     values, runs = values[rows], runs.part(rows)
 
     def warped_by(power: float, part: slice) -> Process:
         powers[part] = power
-        return _process(values, runs, modes, replace(settings, powers=powers))[1]
+        return _process(latent, values, runs, replace(settings, powers=powers))[1]
 
-    for part in sorted(latent.parts, key=lambda each: each.start - each.stop)[:_MOST_WARPS]:
-        if part.stop - part.start >= _FEWEST_VALUES:
-            best = optimize.minimize_scalar(
-                lambda power, part: warped_by(power, part).surprise(),
-                bounds=(-_LARGEST_POWER, _LARGEST_POWER),
-                args=(part,),
-                options={"xatol": _POWER_TOLERANCE},
-            ).x
-            helps = warped_by(best, part).newest_error() < warped_by(0.0, part).newest_error() - _WORTHWHILE
-            powers[part] = best if helps else 0.0
+    def best_power(part: slice) -> float:
+        search = optimize.minimize_scalar(
+            lambda power: warped_by(power, part).surprise(),
+            bounds=(-_LARGEST_POWER, _LARGEST_POWER),
+            options={"xatol": _POWER_TOLERANCE},
+        )
+        return float(search.x)
+
+    large = sorted(latent.parts, key=lambda part: part.start - part.stop)[:_MOST_WARPS]
+    large = [part for part in large if part.stop - part.start >= _FEWEST_VALUES]
+    for part in large:
+        best = best_power(part)
+        helps = warped_by(best, part).newest_error() < warped_by(0.0, part).newest_error() - _WORTHWHILE
+        powers[part] = best if helps else 0.0
+    for mode in settings.modulators:
+        value, *others = latent.modes[[mode]].indices.tolist()
+        if not others and not any(part.start <= value < part.stop and powers[part].all() for part in large):
+            powers[value] = best_power(slice(value, value + 1))
     return powers
 
 
 def _emulator(
-    process: Process, features: Features, powers: Floats, fit: DenseFit, polynomials: list[Polynomials]
+    latent: Latent,
+    process: Process,
+    features: Features,
+    settings: Settings,
+    fit: DenseFit,
+    polynomials: list[Polynomials],
 ) -> Emulator:
     offset = process.runs.mean.copy()
     dense = np.setdiff1d(np.arange(len(offset)), [column for each in polynomials for column in each.columns])
@@ -130,13 +148,13 @@ def _emulator(
     seen, used = features.values[:, picked], slice(None if len(dense) else 0)
     return Emulator(
         offset=offset,
-        powers=powers,
+        powers=settings.powers,
         centre=features.centre,
         dense=dense,
-        slopes=fit.slopes[dense],
-        modes=features.modes[used],
+        rows=np.vstack([*fit.slopes[:, dense], latent.modes[settings.modulators].toarray(), features.modes[used]]),
+        factors=len(fit.slopes),
         anchors=features.mode_scores[used, used],
-        curvature=process.variances[2] * fit.duals[used, dense],
+        curvature=process.variances.curved * fit.duals[used, dense],
         picked=picked,
         limits=np.array([seen.min(axis=0) - _REACH, seen.max(axis=0) + _REACH]),
         polynomials=polynomials,

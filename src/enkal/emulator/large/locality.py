@@ -2,8 +2,9 @@
 
 The shared process gives the slope in each of p features the same prior variance a / p. Here output k has its own
 variances v_k, so its linear kernel is X diag(v_k) X'. They are the squares of its slopes so far, averaged over
-neighbours and scaled to a sum of a. Refitting with them sharpens the slopes, and that is repeated for as long as it
-improves the prediction of runs that are held out (iterative reweighting: Gorodnitsky and Rao 1997).
+neighbours and scaled to a sum of a, and likewise for each modulator. Refitting with them sharpens the slopes, and
+that is repeated for as long as it improves the prediction of runs that are held out (iterative reweighting:
+Gorodnitsky and Rao 1997).
 """
 
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ _TOLERANCE, _MOST_ITERATIONS = 1e-3, 30
 
 @dataclass(frozen=True, eq=False)
 class DenseFit:
-    """Each output's `slopes` in the features, as a row, and its dual coefficients K^-1 y, as a column.
+    """`slopes` (factors, outputs, features), and each output's dual coefficients K^-1 y as a column.
 
     `errors` has a row for each run: its outputs less what the other runs predict of them.
     """
@@ -49,25 +50,32 @@ class DenseFit:
     errors: Floats
 
 
-def slopes_of(process: Process, features: Features, duals: Floats, variances: Floats | None = None) -> Floats:
-    """What the two linear terms make of the first runs' `duals`. `variances` (features, outputs) replace a / p."""
-    values, mode_scores = features.values[: len(duals)], features.mode_scores[: len(duals)]
-    if variances is None:
-        anywhere = process.variances[0] / values.shape[1] * combined(duals, values)
-    else:
-        anywhere = (variances * (values.T @ like(duals, values))).T
-    return anywhere + process.variances[1] * (duals.T @ mode_scores) @ features.modes
+def _modulated(process: Process, duals: Floats) -> Floats:
+    """The first runs' `duals` times each factor, side by side."""
+    return (process.factors[: len(duals), :, None] * duals[:, None]).reshape(len(duals), -1)
+
+
+def _with_smooth(process: Process, features: Features, duals: Floats, slopes: Floats) -> Floats:
+    """`slopes`, a row for each factor and output, as in `DenseFit` and with those of the term b u.u' added."""
+    slopes = slopes.reshape(process.factors.shape[1], duals.shape[1], -1)
+    slopes[0] += process.variances.smooth * (duals.T @ features.mode_scores[: len(duals)]) @ features.modes
+    return slopes
 
 
 def shared_fit(process: Process, features: Features) -> DenseFit:
     """With equal variances, and exact errors (Rasmussen and Williams 2006, 5.12)."""
     duals = process.precision @ process.runs.outputs
-    return DenseFit(slopes_of(process, features, duals), duals, duals / process.precision.diagonal()[:, None])
+    variances = np.repeat(process.variances.linear, duals.shape[1]) / features.values.shape[1]
+    slopes = _with_smooth(process, features, duals, combined(_modulated(process, duals) * variances, features.values))
+    return DenseFit(slopes, duals, duals / process.precision.diagonal()[:, None])
 
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
-    """A fit to all but the held-out runs, whose `errors` these are. `boost` multiplies a."""
+    """A fit to all but the held-out runs, whose `errors` these are. `boost` multiplies every a.
+
+    `variances` has a row for each feature, and a column for each factor and output.
+    """
 
     variances: Floats
     boost: float
@@ -82,18 +90,21 @@ class _Search:
         self._process, self._features, self._neighbours = process, features, neighbours
         self._outputs, self._rest = process.runs.outputs, process.rest()
         self._kept = len(self._outputs) - max(round(_HELD_OUT * len(process.runs.newest)), 1)
+        self._totals = np.repeat(process.variances.linear, self._outputs.shape[1])
         self._inverses: dict[float, Floats] = {}
 
     def shared(self) -> _Trial:
-        variances = np.full((1, 1), self._process.variances[0] / self._features.values.shape[1], np.float32)
+        variances = like(self._totals[None] / self._features.values.shape[1], self._features.values)
         return self._judged(variances, 1.0, self._near(1.0, self._kept) @ self._outputs[: self._kept])
 
     def reweighted(self, trial: _Trial, boost: float) -> _Trial:
-        slopes = slopes_of(self._process, self._features, trial.duals, trial.variances).T.astype(np.float32)
-        shares = self._neighbours @ (self._neighbours @ np.square(slopes))
+        slopes = self._all_slopes(trial.variances, trial.duals)
+        shares = self._neighbours @ (self._neighbours @ np.square(slopes.reshape(-1, slopes.shape[2]).T))
         shares /= shares.sum(axis=0) + np.finfo(np.float32).tiny
-        shares = (1 - _POOLED) * shares + _POOLED * shares.mean(axis=1, keepdims=True)
-        variances = np.float32(boost * self._process.variances[0]) * shares
+        shares = shares.reshape(-1, *slopes.shape[:2])
+        shares[:, 1:] = (shares[:, 1:] + shares[:, :1]) / 2  # a slope is likely to change where it is large
+        shares = (1 - _POOLED) * shares + _POOLED * shares.mean(axis=2, keepdims=True)
+        variances = like(boost * self._totals, shares) * shares.reshape(len(shares), -1)
         return self._judged(variances, boost, self._solved(variances, boost, trial.duals * (trial.boost / boost)))
 
     def completed(self, trial: _Trial) -> DenseFit:
@@ -101,15 +112,26 @@ class _Search:
         duals = self._solved(trial.variances, trial.boost, np.pad(trial.duals, ((0, len(trial.errors)), (0, 0))))
         pattern = duals / self._inverses[trial.boost].diagonal()[:, None]
         sizes = np.linalg.norm(pattern[self._kept :], axis=0) + np.finfo(np.float32).tiny
-        slopes = slopes_of(self._process, self._features, duals, trial.variances)
-        return DenseFit(slopes, duals.astype(float), pattern * (np.linalg.norm(trial.errors, axis=0) / sizes))
+        slopes = self._all_slopes(trial.variances, duals).astype(float)
+        return DenseFit(slopes, duals, pattern * (np.linalg.norm(trial.errors, axis=0) / sizes))
+
+    def _slopes(self, variances: Floats, duals: Floats) -> Floats:
+        """Shaped like `variances`."""
+        values = self._features.values[: len(duals)]
+        return variances * (values.T @ like(_modulated(self._process, duals), values))
+
+    def _all_slopes(self, variances: Floats, duals: Floats) -> Floats:
+        return _with_smooth(self._process, self._features, duals, self._slopes(variances, duals).T)
+
+    def _predicted(self, variances: Floats, duals: Floats, rows: slice) -> Floats:
+        """At the runs `rows`, from the first runs' `duals`."""
+        factors = self._process.factors[rows]
+        terms = (self._features.values[rows] @ self._slopes(variances, duals)).reshape(*factors.shape, -1)
+        return np.einsum("nf,nfk->nk", factors, terms) + self._rest[rows, : len(duals)] @ duals
 
     def _judged(self, variances: Floats, boost: float, duals: Floats) -> _Trial:
-        values, kept = self._features.values, self._kept
-        predicted = (
-            values[kept:] @ (variances * (values[:kept].T @ like(duals, values))) + self._rest[kept:, :kept] @ duals
-        )
-        return _Trial(variances, boost, duals, self._outputs[kept:] - predicted)
+        held_out = slice(self._kept, None)
+        return _Trial(variances, boost, duals, self._outputs[held_out] - self._predicted(variances, duals, held_out))
 
     def _near(self, boost: float, count: int) -> Floats:
         """The inverse covariance of the first `count` runs with equal variances, as a Schur complement."""
@@ -121,15 +143,14 @@ class _Search:
         return whole[:count, :count] - corner @ np.linalg.solve(whole[count:, count:], corner.T)
 
     def _jitter(self, boost: float) -> float:
-        return _ROUND_OFF * boost * self._process.variances[0]
+        return _ROUND_OFF * boost * self._process.variances.linear[0]
 
     def _solved(self, variances: Floats, boost: float, start: Floats) -> Floats:
         """(X diag(v_k) X' + the other terms)^-1 y_k for each output k, on as many runs as `start` has rows."""
         count = len(start)
-        values, rest = self._features.values[:count], self._rest[:count, :count]
 
         def product(duals: Floats) -> Floats:
-            return values @ (variances * (values.T @ like(duals, values))) + rest @ duals + self._jitter(boost) * duals
+            return self._predicted(variances, duals, slice(count)) + self._jitter(boost) * duals
 
         near = self._near(boost, count)
         return conjugate_gradients(product, self._outputs[:count], near, start, _TOLERANCE, _MOST_ITERATIONS)

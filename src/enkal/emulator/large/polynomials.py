@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from enkal.emulator.large.process import Runs
+from enkal.emulator.large.runs import Runs
 from enkal.linalg.backend import Flags, Floats, Indices, blocks
 
 _MOST_INPUTS = 8

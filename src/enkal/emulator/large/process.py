@@ -1,21 +1,24 @@
 """One Gaussian process that all outputs share (Rasmussen and Williams 2006).
 
-Between runs with values x and mode scores u, each output has a covariance in proportion to
+Between runs with p features x and mode scores u, each output has a covariance in proportion to
 
-    c + a x.x' + b u.u' + g exp(-|u - u'|^2 / 2) + n,
+    c + (a_0 + a_1 s_1 s_1' + a_2 s_2 s_2' + ...) x.x' / p + b u.u' + g exp(-|u - u'|^2 / 2) + n.
 
-where the noise n is on the diagonal only. The first linear term lets sensitivity lie anywhere, and the second lets it
-be smooth. The third is the model's curvature. The noise is what none of them can follow. Each round of runs has its
-own, since early rounds lie far from the posterior, and a run that fits worse than most of its round has more.
+The first linear term lets sensitivity lie anywhere. Its slopes may change with a few modulators s, such as a gain or
+the spread of a hierarchy. The second linear term lets sensitivity be smooth, and the third term is the model's
+curvature. The noise n, on the diagonal only, is what none of them can follow. Each round of runs has its own, since
+early rounds lie far from the posterior, and a run that fits worse than most of its round has more.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from enkal.linalg.backend import Array, Floats, Indices, solve_lower
-from enkal.linalg.regression import gaussian_kernel, positive_inverse, principal_axes
+from enkal.emulator.large.features import Features
+from enkal.emulator.large.runs import Runs
+from enkal.linalg.backend import Array, Floats, solve_lower
+from enkal.linalg.regression import gaussian_kernel, gram, positive_inverse
 
 CONSTANT = 10.0
 """The variance c of the mean, where the other terms start at 1 in all: as good as unbounded."""
@@ -26,80 +29,58 @@ _LEAST_NOISE = 1e-11
 _LEAST_VARIANCE = 1e-4
 """Of the largest, at the start of a search. Its steps multiply, so a variance that had died would not come back."""
 
-_FEW = 500
-
-_COMPONENTS = 40
-"""Principal components of the outputs that judge the variances. They must be far fewer than the runs."""
-
 
 @dataclass(frozen=True, eq=False)
-class Runs:
-    """Training runs, newest last. `outputs` are in units of the noise, less their mean over the newest round.
+class Variances:
+    """a_0, a_1, ... in `linear`; b; g; and n for each round. Only their ratios matter."""
 
-    `rounds` numbers each run's round from 0. `remoteness` is its chi-square over its round's median, but at least 1.
-    """
+    linear: Floats
+    smooth: float
+    curved: float
+    noises: Floats
 
-    outputs: Floats
-    rounds: Indices
-    remoteness: Floats
-    mean: Floats
-
-    @classmethod
-    def of(cls, outputs: Floats, rounds: Indices) -> "Runs":
-        misfit = np.vecdot(outputs, outputs) + outputs.shape[1]
-        typical = np.array([np.median(misfit[rounds == each]) for each in range(rounds[-1] + 1)])
-        mean = outputs[rounds == rounds[-1]].mean(axis=0)
-        return cls(outputs - mean, rounds, np.maximum(misfit / typical[rounds], 1), mean)
-
-    @property
-    def newest(self) -> Indices:
-        return np.flatnonzero(self.rounds == self.rounds[-1])
-
-    def few(self) -> Indices:
-        """Rows for a search that all would make slow: some of the first round, which shows the most, and the newest."""
-        first = np.flatnonzero(self.rounds == 0)[: _FEW // 4]
-        return np.union1d(first, np.arange(len(self.rounds))[len(first) - _FEW :])
-
-    def part(self, rows: Indices) -> "Runs":
-        return Runs(self.outputs[rows], self.rounds[rows], self.remoteness[rows], self.mean)
-
-    @cached_property
-    def components(self) -> tuple[Floats, Floats]:
-        """The leading components of the outputs, and the weight of each: less for one that the noise hides."""
-        squares, axes = principal_axes(self.outputs / np.sqrt(self.remoteness * len(self.rounds))[:, None])
-        count = min(_COMPONENTS, max(len(self.rounds) // 4, 1))
-        weights = squares[:count] / (1 + squares[:count])
-        return self.outputs @ axes[:count].T, weights / weights.sum()
+    def revived(self, rounds: int) -> "Variances":
+        """To start a search from. A new round has the noise of the one before."""
+        least = _LEAST_VARIANCE * max(self.linear[0], self.smooth, self.curved)
+        noises = np.pad(self.noises, (0, rounds - len(self.noises)), "edge")
+        return Variances(
+            np.r_[max(self.linear[0], least), self.linear[1:]], max(self.smooth, least), max(self.curved, least), noises
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """`terms` are the three kernels between the runs, `variances` is (a, b, g), and `noises` has one for each round."""
+    """`factors` has a column of ones and one for each s. The other arrays are the three kernels between the runs."""
 
     runs: Runs
-    terms: tuple[Floats, Floats, Floats]
-    variances: Floats
-    noises: Floats
+    variances: Variances
+    factors: Floats
+    products: Floats
+    smooth: Floats
+    curved: Floats
 
     @classmethod
-    def of(cls, runs: Runs, products: Floats, modes: Floats, variances: Floats, noises: Floats) -> "Process":
-        """`products` are x.x'. A new round starts with the noise of the one before."""
-        terms = products, modes @ modes.T, gaussian_kernel(modes, modes)
-        variances = np.maximum(variances, _LEAST_VARIANCE * variances.max())
-        return cls(runs, terms, variances, np.pad(noises, (0, runs.rounds[-1] + 1 - len(noises)), "edge"))
+    def of(cls, runs: Runs, features: Features, factors: Floats, variances: Variances) -> "Process":
+        products, modes = gram(features.values) / features.values.shape[1], features.mode_scores
+        variances = variances.revived(runs.rounds[-1] + 1)
+        return cls(runs, variances, factors, products, modes @ modes.T, gaussian_kernel(modes, modes))
 
     def rest(self) -> Floats:
-        """The covariance between the runs, without the term a x.x'."""
-        covariance = self.variances[1] * self.terms[1]
-        covariance += self.variances[2] * self.terms[2]
+        """The covariance between the runs, without the term in x.x'."""
+        variances = self.variances
+        covariance = variances.smooth * self.smooth
+        covariance += variances.curved * self.curved
         covariance += CONSTANT
-        floor = _LEAST_NOISE * (covariance.diagonal().mean() + self.variances[0] * self.terms[0].diagonal().mean())
-        covariance[np.diag_indices_from(covariance)] += self.noises[self.runs.rounds] * self.runs.remoteness + floor
+        linear = self.products.diagonal() * (self.factors**2 @ variances.linear)
+        floor = _LEAST_NOISE * (covariance.diagonal() + linear)
+        covariance[np.diag_indices_from(covariance)] += (
+            variances.noises[self.runs.rounds] * self.runs.remoteness + floor
+        )
         return covariance
 
     def covariance(self, boost: float = 1.0) -> Floats:
-        """With a multiplied by `boost`."""
-        return self.rest() + boost * self.variances[0] * self.terms[0]
+        """With every a multiplied by `boost`."""
+        return self.rest() + ((boost * self.variances.linear * self.factors) @ self.factors.T) * self.products
 
     @cached_property
     def precision(self) -> Floats:
@@ -124,22 +105,35 @@ class Process:
         errors = self.precision[rows] @ components / self.precision.diagonal()[rows, None]
         return float(weights @ np.log(np.mean(errors**2, axis=0)))
 
-    def retuned(self) -> "Process":
-        """With variances that raise the marginal likelihood, by one step of MacKay's (1992) fixed point.
+    def support(self, factors: Floats) -> Floats:
+        """The ratio by which `retuned` would multiply the variance of s s' x.x', for each column s of `factors`."""
+        seen, expected = self._weighted_products
+        return _ratio(np.sum(factors * (seen @ factors), axis=0), np.sum(factors * (expected @ factors), axis=0))
 
-        For the covariance K, it multiplies the variance of a term T by y'K^-1 T K^-1 y / tr(K^-1 T).
+    @cached_property
+    def _weighted_products(self) -> tuple[Floats, Floats]:
+        duals = self.component_duals()
+        return (duals @ duals.T) * self.products, self.precision * self.products
+
+    def retuned(self, steps: int = 1) -> "Process":
+        """With variances that raise the marginal likelihood, by steps of MacKay's (1992) fixed point.
+
+        For the covariance K, each multiplies the variance of a term T by y'K^-1 T K^-1 y / tr(K^-1 T).
         """
-        runs, duals = self.runs, self.component_duals()
-        seen = np.array([np.vdot(duals, term @ duals) for term in self.terms])
-        expected = np.array([np.vdot(self.precision, term) for term in self.terms])
-        noise_seen = np.bincount(runs.rounds, np.vecdot(duals, duals) * runs.remoteness)
-        noise_expected = np.bincount(runs.rounds, self.precision.diagonal() * runs.remoteness)
-        variances, noises = self.variances * _ratio(seen, expected), self.noises * _ratio(noise_seen, noise_expected)
-        total = variances.sum() + noises.min()
-        return Process(runs, self.terms, variances / total, noises / total)
+        runs, duals, old = self.runs, self.component_duals(), self.variances
+        smooth, curved = (
+            variance * float(_ratio(np.vdot(duals, term @ duals), np.vdot(self.precision, term)))
+            for variance, term in ((old.smooth, self.smooth), (old.curved, self.curved))
+        )
+        seen = np.bincount(runs.rounds, np.vecdot(duals, duals) * runs.remoteness)
+        noises = old.noises * _ratio(seen, np.bincount(runs.rounds, self.precision.diagonal() * runs.remoteness))
+        linear = old.linear * self.support(self.factors)
+        total = linear[0] + smooth + curved + noises.min()
+        process = replace(self, variances=Variances(linear / total, smooth / total, curved / total, noises / total))
+        return process.retuned(steps - 1) if steps > 1 else process
 
 
 def _ratio(seen: Array, expected: Array, largest: float = 1e3) -> Floats:
     """Round-off can take either to zero or below, once a term explains nothing or everything."""
-    tiny = np.finfo(float).eps * np.abs(expected).max()
+    tiny = np.finfo(float).eps * np.abs(expected).max() + np.finfo(float).tiny
     return np.clip(np.maximum(seen, tiny) / np.maximum(expected, tiny), 1 / largest, largest)

@@ -25,7 +25,7 @@ _STEADY = 0.2
 _STRAY = 4.0
 """Interquartile ranges below the median log-likelihood, which posterior draws all but never reach."""
 
-_FEWEST_MOVES, _MOST_MOVES = 4, 60
+_FEWEST_MOVES, _MOST_ROUGH_MOVES, _MOST_MOVES = 4, 24, 60
 _ANY_COORDINATE, _LIKELIHOOD = 4.5, 1.5
 """Chains have mixed when none of their many coordinates is correlated with its start by more than the first of these
 standard errors, nor their log-likelihood by more than the second. With unknown noise, that is slowest to change."""
@@ -80,21 +80,22 @@ class EmulatedPosterior:
                 break
 
     def sample(self) -> Sample:
-        """A new draw from each chain. If they are `exact`, the chains go on until they have mixed."""
+        """A new draw from each chain. They go on until they have mixed, if that is soon enough."""
         chains, emulator = self._chains, self._emulator
         first, means, promised_means = self._monitored(), [], []
-        for moves in range(1, _MOST_MOVES + 1):
+        for moves in range(1, (_MOST_MOVES if self.exact else _MOST_ROUGH_MOVES) + 1):
             self._move(adapt=False, light=moves % 2 == 0)
             means.append(chains.points.mean(axis=0))
             promised_means.append(self._promised.mean(axis=0))
             memory = _correlations(first, self._monitored()) * np.sqrt(len(first))
-            mixed = bool(memory.max() < _ANY_COORDINATE and memory[-1] < _LIKELIHOOD)
-            if moves >= _FEWEST_MOVES and (mixed or not self.exact):
+            mixed = bool(memory.max() < _ANY_COORDINATE and (memory[-1] < _LIKELIHOOD or not self.exact))
+            if moves >= _FEWEST_MOVES and mixed:
                 break
         free = self._rng.standard_normal(self._shape)
         points = free + emulator.scores(chains.points - emulator.along(free))
-        mean = emulator.scores(np.mean(means, axis=0))
-        return Sample(points, self._promised, self._scores, mean, np.mean(promised_means, axis=0), mixed)
+        last = -max(_FEWEST_MOVES, len(means) // 2)
+        mean, promised_mean = emulator.scores(np.mean(means[last:], axis=0)), np.mean(promised_means[last:], axis=0)
+        return Sample(points, self._promised, self._scores, mean, promised_mean, mixed)
 
     def _ladder(self) -> Floats:
         """Rising powers of the likelihood, from one at which the chains fit as they are to one just short of 1.

@@ -19,7 +19,7 @@ from enkal.samplers.large.target import Errors
 _FEWEST_CHAINS = 100
 """With fewer, the error of their mean would hide how far a round moved it."""
 
-_SETTLED, _IMPROVING, _MOST_CHECKS = 0.075, 0.5, 3
+_SETTLED, _IMPROVING, _MOST_CHECKS = 0.075, 0.75, 3
 """Learning ends when a round moves the mean by less than the sampling error of 200 draws, in posterior sds. It goes on
 if the round cut the emulator's squared error to this share, or if the draws can be checked and fewer checks failed."""
 

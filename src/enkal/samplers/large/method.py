@@ -8,6 +8,7 @@ import numpy as np
 
 from enkal.core.failures import Outputs
 from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
+from enkal.emulator.large.modes import MOST_SLOPES
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
 from enkal.problem.problem import Problem
@@ -16,8 +17,8 @@ from enkal.samplers.large.rounds import after_learning, after_mending
 from enkal.samplers.large.schedule import default_budget, first_round
 from enkal.samplers.large.state import Drawn, LargeState
 
-_MOST_UNKNOWNS, _MOST_DATA, _MOST_SLOPES = 250_000, 50_000, 20_000_000
-"""Every run is kept, and so is the slope of every datum in every unknown."""
+_MOST_UNKNOWNS, _MOST_DATA = 250_000, 50_000
+"""Every run is kept."""
 
 _DRAWS = 200
 """Their spread is then right to 5%. Their mean is better than that of so many independent draws."""
@@ -56,7 +57,7 @@ class LargeEmulated(Method[LargeState]):
         if not is_within_reach(study.problem):
             raise InputError(
                 f"LargeEmulated takes at most {_MOST_UNKNOWNS:,} unknowns, {_MOST_DATA:,} data, and "
-                f"{_MOST_SLOPES:,} for the two multiplied. Use ek.ESMDA()"
+                f"{MOST_SLOPES:,} for the two multiplied. Use ek.ESMDA()"
             )
         return LargeState(points=first_round(study, rng))
 
@@ -86,4 +87,4 @@ def is_within_reach(problem: Problem) -> bool:
     if prior.members:
         return False
     unknowns = max(prior.size, prior.layout.size)
-    return unknowns <= _MOST_UNKNOWNS and data <= _MOST_DATA and prior.layout.size * data <= _MOST_SLOPES
+    return unknowns <= _MOST_UNKNOWNS and data <= _MOST_DATA and prior.layout.size * data <= MOST_SLOPES

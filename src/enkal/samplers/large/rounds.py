@@ -36,9 +36,9 @@ def after_learning(study: Study, state: LargeState, outputs: Outputs, rng: np.ra
         return _after_check(study, state, refit, outputs)
     is_last = learned.settled or schedule.left_to_learn < schedule.draws
     if proposed and is_last and size >= schedule.draws and schedule.left > 0:
-        kept = outputs.ok[: schedule.draws]
+        kept = outputs.ok[: schedule.draws_to_mend]
         draws = ran.part(slice(int(kept.sum())))
-        mending = refit.mending(proposed.part(slice(schedule.draws)), draws, kept)
+        mending = refit.mending(proposed.part(slice(len(kept))), draws, kept)
         return _mending_on(study, replace(state, draws=draws, mended=False), mending, rng)
     return _learning_on(study, state, schedule.next_round(learned.settled or learned.exact))
 

@@ -1,5 +1,6 @@
 """How many runs each round takes, and when learning ends, so that a budget buys the best answer that it can."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +52,12 @@ class Schedule:
             return max(_LEARNING_RUNS, _ROUNDS_IN_A_BUDGET * self.draws) - self.runs
         rough = min(int(_MENDING_SHARE * budget), _MENDING_ROUNDS * self.draws) if self.error > _ROUGH else 0
         return min(budget - max(rough, self.draws), max(_MOST_LEARNING_RUNS, 3 * self.draws)) - self.runs
+
+    @property
+    def draws_to_mend(self) -> int:
+        """Fewer that fit are worth more than many that do not. A round of mending about halves the error."""
+        rounds = 1 + math.log2(max(self.error / _ROUGH, 1)) + (self.error > _ROUGH)
+        return min(self.draws, max(int(self.left / min(rounds, _MENDING_ROUNDS)), _FEWEST_DRAWS))
 
     def next_round(self, settled: bool = False) -> int:
         """Rounds start small, while each moves the runs far. The last one, or a `settled` one, has all the draws."""
