@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -22,6 +23,7 @@ from enkal.formats.source import Column, Source, TableFormat
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Flags, Floats, Indices
 
+_KEYS_AT_ONCE = 10_000
 _ROWS_COMPARED = 1000
 """With the last one, to see how many digits a program writes."""
 
@@ -106,10 +108,11 @@ class Output:
 
     def identity(self, *, with_rows: bool = True) -> str:
         """It stays the same when a version adds a setting, so that stores keep opening."""
-        rows = list(zip(*(column.identity() for column in self.keys.values()), strict=True))
-        picked = rows if self._is_keyed else rows[0] if rows else ()
-        which = (list(self.keys), picked) if with_rows else ()
-        stated = repr((self.file, self.column, *which, self._after, self.shape, self.form))
+        rows = map(repr, zip(*(column.identity() for column in self.keys.values()), strict=True))
+        blocks = iter(lambda: ", ".join(islice(rows, _KEYS_AT_ONCE)), "")
+        picked = f"[{', '.join(blocks)}]" if self._is_keyed else next(rows, "()")
+        before, after = (self.file, self.column, list(self.keys)), (self._after, self.shape, self.form)
+        stated = f"({', '.join([*map(repr, before), picked, *map(repr, after)])})"
         further = {"interpolate": self._interpolate, "time": self._time} | self.form.further_settings()
         return stated + "".join(f" {name}={value!r}" for name, value in further.items() if value is not None)
 
