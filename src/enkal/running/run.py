@@ -20,13 +20,15 @@ from enkal.problem.problem import Problem
 from enkal.programs.program import Program
 from enkal.results.result import Result
 from enkal.running.batch import Batch
-from enkal.running.defaults import method_for, planned, study_for
+from enkal.running.defaults import default_method, method_for, planned, study_for
 from enkal.running.randomness import ANSWER, STEP
 from enkal.running.recorder import first_traceback
+from enkal.running.resuming.format_1 import is_by_esmda
 from enkal.running.resuming.names import names_of
 from enkal.running.resuming.resumable import Resumable
 from enkal.running.resuming.reuse import earlier_runs
-from enkal.store import format_1
+from enkal.samplers.kalman.esmda import ESMDA
+from enkal.store.format_1 import renamed
 from enkal.store.identity import VERSION, as_text, differences, model_differences, model_fingerprints
 from enkal.store.store import Store
 
@@ -67,6 +69,8 @@ class Run(Resumable):
             study = study_for(problem, self._named, stored.get("members"), regularization)
         seed = chosen_seed(stored.get("seed") if seed is None else seed)
         super().__init__(*planned(self._named, study), seed, opened, bool(keep_ensembles))
+        if opened and stored.get("method") and self._may_have_been_esmda():
+            self._stay_with_esmda(opened.saved_state())
         self._identity: dict[str, Any] = {}
         if output_names is None and self.keeps_runs:
             output_names = names_of(problem.observations.layout)
@@ -228,7 +232,7 @@ class Run(Resumable):
 
         `regularization` is the `Penalty` again, if the study had one.
         """
-        saved = format_1.renamed(archive.read(path, "run", spilled))
+        saved = renamed(archive.read(path, "run", spilled))
         identity = saved["identity"]
         method = method_for(saved["goal"], None) if method is None else method
         if regularization is None and getattr(method, "goal", None) == saved["goal"] == "best fit":
@@ -239,6 +243,8 @@ class Run(Resumable):
         if differing := differing + model_differences(model, model_fingerprints(None, problem.version)):
             raise InputError(f"{path} was saved with other {' and '.join(differing)}")
         run.version = saved.get("version")
+        if run._may_have_been_esmda():
+            run._stay_with_esmda(saved)
         run._resume(saved, [] if run._state_in(saved) else run._tables_in(saved))
         run._max_runs, run._default_budget = saved["max_runs"], saved["default_budget"]
         run.study = replace(run.study, max_runs=None if run._default_budget else run.max_runs)
@@ -251,6 +257,14 @@ class Run(Resumable):
             self._identity = self.problem.fingerprints() | settings
             self._identity["regularization"] = self.study.regularization
         return self._identity
+
+    def _may_have_been_esmda(self) -> bool:
+        return self._named == default_method("posterior") and not isinstance(self.method, ESMDA)
+
+    def _stay_with_esmda(self, saved: dict[str, Any] | None) -> None:
+        if saved and is_by_esmda(saved["state"]):
+            self.method, self.study = planned(ESMDA(), self.study)
+            self._start_over()
 
     def _saved(self) -> dict[str, Any]:
         budget = {"max_runs": self.max_runs, "default_budget": self._default_budget}

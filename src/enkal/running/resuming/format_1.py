@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from enkal import archive
 from enkal.core.method import Answer, Study
 from enkal.core.verdict import Level, Verdict
 from enkal.emulator.predictions import emulate_outputs
 from enkal.linalg.backend import Floats
-from enkal.samplers.kalman.esmda import ESMDA, ESMDAState
 
 Fields = dict[str, Any]
 
@@ -46,6 +44,11 @@ _RENAMED = {
 _KALMAN_FIELDS = ("points", "done", "outputs", "steps", "time", "applied")
 _SETTLED_DRIFT = 0.4
 _EARLIER = "This study was finished by an earlier version of enkal, whose verdict stands."
+
+
+def is_by_esmda(state: Fields) -> bool:
+    """Whether the default sampler ran as ES-MDA, as it did for every large problem. Such a study stays with it."""
+    return "applied" in state and state.get("kalman", True)
 
 
 def todays_fields(state: Fields, study: Study) -> Fields | None:
@@ -93,11 +96,7 @@ def finished_answer(state: Fields, study: Study, width: int, rng: np.random.Gene
         return None
     if "survey" in state:
         return _best_fit(state["minimum"], study, width)
-    if "cloud" in state and not state["kalman"]:
-        return _posterior(state, study, rng)
-    if "applied" in state:  # the default sampler fell back on ES-MDA, which it may no longer do
-        return ESMDA().answer(study, archive.restored(ESMDAState, todays_fields(state, study)), rng)
-    return None
+    return _posterior(state, study, rng) if "cloud" in state else None
 
 
 def _posterior(state: Fields, study: Study, rng: np.random.Generator) -> Answer:

@@ -188,10 +188,13 @@ class Resumable(Recorder):
             errors=[None] * len(ids),
         )
 
-    def _rewind(self, tables: list[RunTable]) -> None:
+    def _start_over(self) -> None:
         self.history, self._finished, self._unrestored, self._learned = [], None, None, False
         self.state = self.method.start(self.study, self._generator(START))
         self._round = Round(self.data, len(self.state.points))
+
+    def _rewind(self, tables: list[RunTable]) -> None:
+        self._start_over()
         self._begin(tables)
 
     def _begin(self, tables: list[RunTable]) -> None:
