@@ -3,18 +3,17 @@
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, optimize
 
 from enkal.errors import InputError, positive_number
 from enkal.learning.kappa.fits.systems import System
 from enkal.linalg.backend import Floats, host_floats
 from enkal.linalg.noise import noise_covariance
-from enkal.optimizers.linearization.linear_model import LinearModel
-from enkal.optimizers.linearization.quadratic import Quadratic
-from enkal.optimizers.objective import Objective
-from enkal.optimizers.regularization.rules import Morozov
 from enkal.problem.likelihoods.choice import likelihood_for
 from enkal.problem.observations import Observations
+
+_KAPPAS = (1e-28, 1e12)
+"""Times the sum of the squared gains. A lower one would fit round-off, and a higher one fits nothing."""
 
 
 def tikhonov_solution(
@@ -61,16 +60,21 @@ def morozov_kappa(
     linear = _Linear(matrix, data, noise_sd, noise_cov, prior_mean, prior_cov)
     if not linear.lone:
         raise InputError("data must be one vector, since each has a kappa of its own")
-    slopes, scale = linear.slopes, float(np.vdot(linear.slopes, linear.slopes)) or 1.0
-    rule = Morozov(tau=tau, initial=scale, lower=1e-28 * scale, upper=1e12 * scale)
-    slopes = linalg.qr(slopes, mode="r")[0][: min(slopes.shape)]  # at most as many directions as the data can see
-    model = LinearModel.given(np.zeros(len(slopes)), -linear.whitened[0], slopes, None)
-    kappa = rule.for_point(Quadratic(model, Objective.at(linear.likelihood, model.residual, scale), None))
-    if kappa == rule.lower:
+    whitened, target = linear.whitened[0], positive_number("tau", tau) ** 2 * linear.whitened.size
+    _, gains, directions = linalg.svd(linear.slopes, full_matrices=False)
+    along = directions @ whitened
+    unexplained = float(np.sum((whitened - along @ directions) ** 2))
+
+    def excess(log_kappa: float) -> float:
+        """A fit leaves the share kappa / (gain^2 + kappa) of the data along each direction."""
+        return float(np.sum((along / (1 + gains**2 / np.exp(log_kappa))) ** 2)) + unexplained - target
+
+    least, most = np.log(_KAPPAS) + np.log(gains @ gains or 1.0)
+    if excess(least) >= 0:
         raise InputError(f"no kappa fits the data within {tau:g} times the noise. Raise tau, or check the noise")
-    if kappa == rule.upper:
+    if excess(most) <= 0:
         raise InputError(f"prior_mean itself fits the data within {tau:g} times the noise, so kappa has no limit")
-    return kappa
+    return float(np.exp(optimize.brentq(excess, least, most)))
 
 
 class _Linear:

@@ -6,12 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from enkal.core.least_squares import LeastSquares
 from enkal.learning.one_shot.problem import Joint, under
 from enkal.learning.one_shot.verdicts import Distances
 from enkal.linalg.backend import Floats, Indices
-from enkal.optimizers.linearization.linear_model import LinearModel
-from enkal.optimizers.linearization.quadratic import Quadratic
-from enkal.optimizers.objective import Objective
 from enkal.problem.likelihoods.goodness import is_poor
 
 _STEP = 1e-6
@@ -117,20 +115,22 @@ class Slopes:
             share, size = self._share_of_state(), float(self.reach[count:].max())
             misfit = np.r_[misfit, math.sqrt(state_weight) * (scores + correction)]
             slopes = np.hstack([slopes, math.sqrt(state_weight) * follows])
-        model = LinearModel.given(self.centre[:count], misfit, slopes, None)
-        local = Quadratic(model, Objective(weight, np.ones(len(misfit)), np.empty(0)), None)
+        misfit = np.r_[misfit, math.sqrt(weight) * self.centre[:count]]
+        slopes = np.hstack([slopes, math.sqrt(weight) * np.eye(count)])
+        axes, gains, _ = linalg.svd(slopes, full_matrices=False)
+        local, cost = LeastSquares(axes.T, gains**2, slopes @ misfit @ axes), float(misfit @ misfit)
         # If the fit is closer than the noise, its misfit is the better measure of a standard error.
-        noise = min(1.0, max(math.sqrt(local.value / len(self.misfit)), 0.01))
-        least = 1e-14 * float(local.squares.curvatures.max()) + 1e-100
-        determined = weight > 0 or (local.squares.curvatures > least).all()
+        noise = min(1.0, max(math.sqrt(cost / len(self.misfit)), 0.01))
+        least = 1e-14 * float(local.curvatures.max()) + 1e-100
+        determined = weight > 0 or (local.curvatures > least).all()
         return Distances(
             outputs=float(np.linalg.norm(correction @ seen)) / noise,
             state=share,
             left=float(np.abs(scaled + correction @ felt[self._values]).max()) / size,
-            parameters=math.sqrt(max(local.fall(local.step(0.0 if weight else least)), 0)) / noise,
-            cost=local.value,
-            poor=is_poor(local.value, len(self.misfit)),
-            error_root=local.squares.root() if determined else None,
+            parameters=math.sqrt(max(float(local.fall(local.step(0.0 if weight else least))), 0)) / noise,
+            cost=cost,
+            poor=is_poor(cost, len(self.misfit)),
+            error_root=local.root() if determined else None,
         )
 
     def sizes(self, assumed: Floats | float) -> Floats:
