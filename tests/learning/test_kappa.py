@@ -359,3 +359,17 @@ def test_bad_input_is_named_before_any_run(pairs, options, message):
 def test_bad_steps_are_refused(settings):
     with pytest.raises(ek.InputError, match=list(settings)[-1]):
         ek.Online(**settings)
+
+
+@pytest.mark.parametrize("terms", [None, {"steps": np.diff}])
+def test_the_answer_is_saved_and_a_penaltys_own_terms_are_given_again(tmp_path, terms):
+    initial = ek.Penalty({"prior": 1, "steps": 1}, terms) if terms else 1
+    learned = learn(linear, *examples(linear, 20), initial=initial)
+    learned.save(tmp_path / "learned")
+    loaded = ek.load(tmp_path / "learned")
+    assert (loaded.summary(), loaded.verdict, loaded.kappa) == (learned.summary(), learned.verdict, learned.kappa)
+    np.testing.assert_equal((loaded.path, loaded.history), (learned.path, learned.history))
+    assert ek.LearnedRegularization.load(tmp_path / "learned", terms).regularization == learned.regularization
+    if terms:
+        with pytest.raises(ek.InputError, match="'steps' must be given again"):
+            ek.optimize(problem_of(linear), regularization=loaded.regularization)

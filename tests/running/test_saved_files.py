@@ -58,9 +58,10 @@ def test_a_damaged_record_loses_its_own_run_alone(tmp_path):
 @pytest.fixture
 def reopened(tmp_path, monkeypatch):
     """Goes on from a store or its state alone, with methods that no longer draw the same points."""
-    monkeypatch.setattr(resumable, "generator", lambda *key: randomness.generator(*key, 1))
 
     def reopen(name, how="store", forward=None):
+        if not name.startswith("large"):  # its first round is drawn anew, to make the long array whole
+            monkeypatch.setattr(resumable, "generator", lambda *key: randomness.generator(*key, 1))
         calls, store = [], tmp_path / name
         if not store.exists():
             shutil.copytree(format_1_cases.FILES / name, store)

@@ -11,7 +11,7 @@ from scipy import stats
 
 import enkal as ek
 
-FILES = Path(__file__).with_name("format_1_defaults")
+FILES = Path(__file__).parent / "running" / "format_1_defaults"
 TIMES = np.arange(8.0)
 
 
