@@ -174,6 +174,7 @@ class Run(Resumable):
         expected = current.layout
         current.settle()
         self._keep_round()
+        self._rows = None  # they may be as large as the ensemble, which the step is about to copy
         ok = current.told.copy()
         if reasons:
             ok[list(reasons)] = False
