@@ -70,7 +70,7 @@ def test_forecasts_come_from_real_runs_of_the_draws():
 
 
 def test_an_unknown_noise_level_is_inferred():
-    matrix, data, _, _ = linear(data=150)
+    matrix, data, _, _ = linear(data=130)
     result = sample(problem_of(lambda x: x @ matrix, data, noise_sd=stats.halfnorm()), members=100)
     levels, (squares, axes) = np.linspace(0.01, 0.5, 500), np.linalg.eigh(matrix.T @ matrix)
     variances = np.maximum(squares, 0) + levels[:, None] ** 2

@@ -14,7 +14,7 @@ from enkal.problem.layout import entry_name
 from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.problem import Problem
 from enkal.problem.truncation import with_truncated_prior
-from enkal.samplers.emulated.method import Emulated, obstacle
+from enkal.samplers.emulated.method import MOST_PARAMETERS, Emulated, obstacle
 from enkal.samplers.kalman.esmda import ESMDA
 from enkal.samplers.large.method import LargeEmulated, is_within_reach
 
@@ -40,7 +40,9 @@ def default_method(goal: Goal | None, study: Study | None = None) -> Method[Any]
 
 
 def _large_sampler(problem: Problem) -> Method[Any]:
-    return LargeEmulated() if is_within_reach(problem) else ESMDA()
+    """A few parameters that come as `Draws` may have any joint shape, which ES-MDA keeps and a Gaussian would not."""
+    few_draws = problem.prior.members and parameter_count(problem) <= MOST_PARAMETERS
+    return LargeEmulated() if not few_draws and is_within_reach(problem) else ESMDA()
 
 
 def planned(method: Method[Any], study: Study) -> tuple[Method[Any], Study]:
@@ -48,7 +50,7 @@ def planned(method: Method[Any], study: Study) -> tuple[Method[Any], Study]:
     if method == default_method(method.goal):
         method = default_method(method.goal, study)
         study_for(study.problem, method, study.members, None)
-    return method, method.prepared(study) if isinstance(method, KalmanMethod) else study
+    return method, method.prepared(study) if isinstance(method, KalmanMethod | LargeEmulated) else study
 
 
 def method_for(goal: Goal | None, method: Any) -> Method[Any]:

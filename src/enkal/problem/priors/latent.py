@@ -20,6 +20,7 @@ from enkal.problem.fields.gaussian import GaussianField
 from enkal.problem.fields.grid import Grid
 from enkal.problem.priors.distributions import Correlated, Entry
 from enkal.problem.priors.draws import Draws
+from enkal.problem.priors.fitted import FittedPrior
 from enkal.problem.priors.prior import Prior
 
 _MODES = 128
@@ -52,8 +53,8 @@ class Latent:
     def __init__(self, prior: Prior) -> None:
         entries = [entry for entry in prior.entries.values() if not isinstance(entry, Draws)]
         self._parts = [part for entry in entries for part in _parts(entry)]
-        if of_draws := prior.dimension - prior.scored.size:
-            self._parts.append(Part(of_draws, of_draws))
+        if isinstance(prior, FittedPrior):
+            self._parts.append(_of_root(prior.root))
         self._scores = _slices([part.size for part in self._parts])
         self.parts = _slices([part.width for part in self._parts])
         """Where each part's values lie."""
@@ -119,7 +120,9 @@ def _parts(entry: Entry) -> Iterator[Part]:
         yield from _unrelated(entry.settings.size)
         yield _of_field(entry)
     elif isinstance(entry, Correlated):
-        yield _of_covariance(entry)
+        root = entry.anomalies(np.eye(entry.size))
+        sd = np.linalg.norm(root, axis=0)
+        yield _of_root(root / np.where(sd > 0, sd, 1))
     else:
         yield from _unrelated(entry.size)
 
@@ -157,15 +160,20 @@ def _nearest(points: Floats) -> Any:
     return _averaging(sparse.coo_array((np.ones(len(rows)), (rows, nearest)), shape=(len(points),) * 2))
 
 
-def _of_covariance(entry: Correlated, count: int = 9) -> Part:
-    """The neighbours of a value are the `count` that are most correlated with it."""
-    root = entry.anomalies(np.eye(entry.size))
-    sd = np.linalg.norm(root, axis=0)
-    root = root / np.where(sd > 0, sd, 1)
-    correlation = np.abs(root.T @ root) + np.eye(entry.size)
-    least = np.maximum(np.sort(correlation, axis=1)[:, -min(count, entry.size)], _RELATED)
-    neighbours = _averaging(sparse.csr_array(correlation >= least[:, None], dtype=float))
-    return Part(entry.size, entry.size, lambda scores: scores @ root, lambda gradients: gradients @ root.T, neighbours)
+def _of_root(root: Floats, count: int = 9) -> Part:
+    """For correlations root' root. The neighbours of a value are the `count` that are most correlated with it."""
+    size, width = root.shape
+    single, related = root.astype(np.float32), []
+    for rows in blocks(width, width, _BLOCK):
+        correlations = np.abs(single[:, rows].T @ single) + np.eye(rows.stop - rows.start, width, rows.start)
+        least = np.partition(correlations, -min(count, width), axis=1)[:, -min(count, width), None]
+        related.append(sparse.csr_array(correlations >= np.maximum(least, _RELATED), dtype=float))
+
+    def matching(rows: Floats) -> Floats:
+        return single if rows.dtype == single.dtype else root
+
+    neighbours = _averaging(sparse.vstack(related))
+    return Part(size, width, lambda scores: scores @ matching(scores), lambda rows: rows @ matching(rows).T, neighbours)
 
 
 def _averaging(weights: Any) -> Any:

@@ -5,6 +5,7 @@ import numpy as np
 from enkal.core.method import Answer, Study
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
+from enkal.problem.priors.fitted import FittedPrior
 from enkal.samplers.large.noise import noise_view, redrawn_scores
 from enkal.samplers.large.state import Drawn, LargeState, Learned
 from enkal.samplers.posterior import drawn
@@ -19,6 +20,7 @@ _MOVING = 0.5
 """In posterior sds. If the last round moved the mean further, the runs have not reached the posterior."""
 
 _DOUBTS = {
+    "fitted prior": "realisations show their prior only roughly, and a prior made of distributions could be verified",
     "unmixed": "the chains on the emulator did not forget where they began, so they may lie in separate modes",
     "unexplained": "the emulator does not follow the model over the whole prior, so there may be a mode that it lacks",
     "other mode": "chains that began afresh from the prior ended elsewhere, so there may be another mode",
@@ -28,7 +30,7 @@ _DOUBTS = {
 def large_answer(study: Study, state: LargeState, rng: np.random.Generator) -> Answer:
     draws, learned = state.draws, state.learned
     assert draws is not None
-    points = study.problem.prior.points(draws.points.astype(float))
+    points = draws.points.astype(float)
     if learned is None:
         verdict = Verdict("unreliable", ("No new runs have been made, so these are the earlier runs that fit best.",))
         return drawn(study, points, draws.outputs, verdict, rng, draws.noise_scores)
@@ -54,6 +56,8 @@ def large_answer(study: Study, state: LargeState, rng: np.random.Generator) -> A
         verdict = Verdict("unreliable", (f"The runs are still closing in on the posterior. {_progress(learned)}", fit))
     else:
         verdict = Verdict("approximate", (fit, _progress(learned)))
+    if isinstance(prior := study.problem.prior, FittedPrior):
+        verdict = verdict.noting(_of_draws(prior))
     figures = {"draws_chi_square": typical, "drift": learned.drift, "emulator_error": learned.error**0.5}
     return drawn(study, points, draws.outputs, verdict, rng, scores, emulated=state.emulated, diagnostics=figures)
 
@@ -64,7 +68,7 @@ def _first_guess(study: Study, proposed: Drawn, ran: Floats, rng: np.random.Gene
     outputs = ran[np.arange(len(proposed)) % len(ran)]
     outputs[:, positions] = proposed.outputs[:, positions]
     reason = "Only the prior has been run, so these draws are a first guess, and any forecasts are still the prior's."
-    points = study.problem.prior.points(proposed.points.astype(float))
+    points = proposed.points.astype(float)
     return drawn(study, points, outputs, Verdict("unreliable", (reason,)), rng, proposed.noise_scores, emulated=True)
 
 
@@ -86,4 +90,12 @@ def _progress(learned: Learned) -> str:
         f"The emulator errs by {learned.error**0.5:.2g} times the noise, and no fresh runs have confirmed it. The last "
         f"round that it learned from moved the mean by {learned.drift:.2g} posterior sd, and an error of about that "
         f"size is likely to remain. {gain}"
+    )
+
+
+def _of_draws(prior: FittedPrior) -> str:
+    how = "tapered where they could be chance" if prior.tapered else "untapered, since no taper predicted them better"
+    return (
+        f"The prior is a Gaussian with the mean and spread of the {prior.members:,} Draws, and with their "
+        f"correlations, {how}. Its own sampling error comes on top, and only more realisations would lessen that."
     )

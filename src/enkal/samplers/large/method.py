@@ -1,7 +1,8 @@
 """The default sampler for large problems."""
 
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
 from enkal.emulator.large.modes import MOST_SLOPES
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
+from enkal.problem.priors.fitted import FEWEST_REALISATIONS, MOST_REALISATIONS, MOST_VALUES, FittedPrior, can_be_fitted
 from enkal.problem.problem import Problem
 from enkal.samplers.large.answer import large_answer
 from enkal.samplers.large.rounds import after_learning, after_mending
@@ -53,19 +55,28 @@ class LargeEmulated(Method[LargeState]):
         """A draw whose mending step fails stays where it was."""
         return 0 if state.mending else super().runs_needed(state)
 
-    def start(self, study: Study, rng: np.random.Generator) -> LargeState:
+    def prepared(self, study: Study) -> Study:
+        """The study, with a Gaussian in place of any `Draws`. Refuses one that is out of reach."""
         if not is_within_reach(study.problem):
             raise InputError(
-                f"LargeEmulated takes at most {_MOST_UNKNOWNS:,} unknowns, {_MOST_DATA:,} data, and "
-                f"{MOST_SLOPES:,} for the two multiplied. Use ek.ESMDA()"
+                f"LargeEmulated takes at most {_MOST_UNKNOWNS:,} unknowns, {_MOST_DATA:,} data, and {MOST_SLOPES:,} "
+                f"for the two multiplied. Draws must be {FEWEST_REALISATIONS} to {MOST_REALISATIONS:,} realisations of "
+                f"at most {MOST_VALUES:,} values, and must look Gaussian. Use ek.ESMDA()"
             )
+        if not study.problem.prior.members:
+            return study
+        problem = copy.copy(study.problem)
+        problem.prior = FittedPrior(problem.prior)
+        return replace(study, problem=problem)
+
+    def start(self, study: Study, rng: np.random.Generator) -> LargeState:
         return LargeState(points=first_round(study, rng))
 
     def start_from(self, study: Study, points: Floats, outputs: Outputs, rng: np.random.Generator) -> LargeState:
         """Earlier runs may lie anywhere, so the prior's own round is made too, and they are learned from after it."""
         best_last = np.argsort(-outputs.chi_square, kind="stable")[-_MOST_EARLIER_RUNS:]
         rows = np.flatnonzero(outputs.ok)[best_last]
-        scores = study.problem.prior.scores(points[rows]).astype(np.float32)
+        scores = points[rows].astype(np.float32)
         earlier = Drawn(scores, outputs.values[rows], np.zeros((len(rows), study.likelihood.free)))
         return LargeState(
             points=self.start(study, rng).points, earlier=earlier, draws=earlier.part(slice(-_DRAWS, None))
@@ -84,7 +95,7 @@ class LargeEmulated(Method[LargeState]):
 
 def is_within_reach(problem: Problem) -> bool:
     prior, data = problem.prior, problem.observations.size
-    if prior.members:
+    if prior.members and not can_be_fitted(prior):
         return False
     unknowns = max(prior.size, prior.layout.size)
     return unknowns <= _MOST_UNKNOWNS and data <= _MOST_DATA and prior.layout.size * data <= MOST_SLOPES

@@ -6,7 +6,7 @@ import numpy as np
 
 from enkal.core.failures import Outputs
 from enkal.core.method import Study
-from enkal.linalg.backend import Flags, Floats
+from enkal.linalg.backend import Flags
 from enkal.problem.priors.latent import latent_of
 from enkal.samplers.large.checks import FEWEST_CHECKED, LARGEST_SHIFT, weighting_shift
 from enkal.samplers.large.learning import Refit
@@ -25,7 +25,7 @@ def after_learning(study: Study, state: LargeState, outputs: Outputs, rng: np.ra
     size, before = len(state.points), state.learned
     proposed = before.proposed.part(slice(size)) if before else None
     noise_scores = proposed.noise_scores if proposed else np.zeros((size, study.likelihood.free))
-    ran = Drawn(_scores(study, state), outputs.values, noise_scores).part(outputs.ok)
+    ran = Drawn(state.points.astype(np.float32), outputs.values, noise_scores).part(outputs.ok)
     state = _checked(study, replace(state, runs=state.runs + size), ran, outputs.ok)
     training, newest = _extended(study, state, ran)
     refit = Refit(study, training, newest, before, rng)
@@ -40,7 +40,7 @@ def after_learning(study: Study, state: LargeState, outputs: Outputs, rng: np.ra
         draws = ran.part(slice(int(kept.sum())))
         mending = refit.mending(proposed.part(slice(len(kept))), draws, kept)
         return _mending_on(study, replace(state, draws=draws, mended=False), mending, rng)
-    return _learning_on(study, state, schedule.next_round(learned.settled or learned.exact))
+    return _learning_on(state, schedule.next_round(learned.settled or learned.exact))
 
 
 def after_mending(study: Study, state: LargeState, outputs: Outputs, rng: np.random.Generator) -> LargeState:
@@ -49,15 +49,13 @@ def after_mending(study: Study, state: LargeState, outputs: Outputs, rng: np.ran
     assert learned is not None
     assert draws is not None
     noise = noise_view(study.likelihood, learned.viewpoint, learned.viewpoint_scores)
-    judged, kept = mending.judged(_scores(study, state), outputs.ok, noise.residuals(outputs.values[outputs.ok]))
+    judged, kept = mending.judged(
+        state.points.astype(np.float32), outputs.ok, noise.residuals(outputs.values[outputs.ok])
+    )
     values = draws.outputs.copy()
     values[mending.waiting[kept]] = outputs.values[kept]
     draws = replace(draws, points=judged.points, outputs=values)
     return _mending_on(study, replace(state, runs=state.runs + len(kept), draws=draws, mended=True), judged, rng)
-
-
-def _scores(study: Study, state: LargeState) -> Floats:
-    return study.problem.prior.scores(state.points).astype(np.float32)
 
 
 def _extended(study: Study, state: LargeState, ran: Drawn) -> tuple[Training, Drawn]:
@@ -95,20 +93,22 @@ def _checked(study: Study, state: LargeState, ran: Drawn, ok: Flags) -> LargeSta
 def _after_check(study: Study, state: LargeState, refit: Refit, outputs: Outputs) -> LargeState:
     """Only real runs give forecasts, and only they keep out of a region where the model fails."""
     assert state.draws is not None
+    if study.problem.prior.members:
+        return replace(state, doubt="fitted prior", done=True)
     schedule, wanted = Schedule(study, state.runs), min(_EMULATED_DRAWS, _MOST_EMULATED_SCORES // state.points.shape[1])
     only_data = outputs.values.shape[1] == study.problem.observations.size
     can_emulate = only_data and outputs.ok.all() and refit.posterior.exact and wanted >= ENOUGH_DRAWS
     if not can_emulate and state.checked < ENOUGH_DRAWS and schedule.left >= schedule.draws:
-        return _learning_on(study, state, schedule.draws)
+        return _learning_on(state, schedule.draws)
     draws, state = state.draws, replace(state, doubt=refit.doubt(), done=True)
     if can_emulate and wanted > state.checked:
         return replace(state, draws=refit.made_up(draws, wanted), emulated=True)
     return state
 
 
-def _learning_on(study: Study, state: LargeState, size: int) -> LargeState:
+def _learning_on(state: LargeState, size: int) -> LargeState:
     assert state.learned is not None
-    return replace(state, points=study.problem.prior.points(state.learned.proposed.points[:size].astype(float)))
+    return replace(state, points=state.learned.proposed.points[:size].astype(float))
 
 
 def _mending_on(study: Study, state: LargeState, mending: Mending, rng: np.random.Generator) -> LargeState:
@@ -119,8 +119,8 @@ def _mending_on(study: Study, state: LargeState, mending: Mending, rng: np.rando
     if len(mending.waiting):
         mending = replace(mending, waiting=mending.waiting[: schedule.left or None])
         trials = mending.trials(latent_of(study.problem.prior), rng).astype(np.float32)
-        return replace(state, mending=mending, points=study.problem.prior.points(trials.astype(float)))
+        return replace(state, mending=mending, points=trials.astype(float))
     state, size = replace(state, mending=None), max(schedule.draws, schedule.left + 1)
     if learned.settled or study.max_runs is None or size > min(len(learned.proposed), study.members):
         return replace(state, done=True)
-    return _learning_on(study, state, size)
+    return _learning_on(state, size)

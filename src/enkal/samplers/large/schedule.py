@@ -56,6 +56,8 @@ class Schedule:
     @property
     def draws_to_mend(self) -> int:
         """Fewer that fit are worth more than many that do not. A round of mending about halves the error."""
+        if self.study.problem.prior.members:
+            return self.draws
         rounds = 1 + math.log2(max(self.error / _ROUGH, 1)) + (self.error > _ROUGH)
         return min(self.draws, max(int(self.left / min(rounds, _MENDING_ROUNDS)), _FEWEST_DRAWS))
 
@@ -75,6 +77,8 @@ def first_round(study: Study, rng: np.random.Generator) -> Floats:
     Some come in opposite pairs. With far fewer runs than unknowns, any outputs at unrelated points could be linear,
     or could as well be noise. The means of such pairs are equal only if they are linear.
     """
+    if study.problem.prior.members:
+        return study.problem.prior.initial(study.members, rng)
     scores = rng.standard_normal((min(study.members, _FIRST_ROUND), study.problem.prior.size))
     paired = paired_runs(len(scores))
     scores[1:paired:2] = -scores[:paired:2]

@@ -91,7 +91,7 @@ class LargeState(State):
             or checked draws replace them.
         checked, shift: How many of those are fresh runs that confirmed the emulator, and by how many sds weighting
             them by the real model could move a marginal.
-        doubt: "unmixed", "unexplained" or "other mode" if that stands in the way of calling them verified, or else "".
+        doubt: What stands in the way of calling them verified, as a key of the answer's reasons, or else "".
     """
 
     runs: int = 0
