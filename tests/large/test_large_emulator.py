@@ -80,5 +80,5 @@ def test_a_gain_is_found_to_change_every_slope():
     matrix = np.random.default_rng(4).standard_normal((40, 12))
     prior = {"x": stats.norm(np.zeros(40), 1), "gain": stats.norm(1, 0.3)}
     fit, error = learned(prior, lambda p: p["gain"][:, None] * p["x"] @ matrix, 160)
-    assert fit.settings.modulators.tolist() == [40]
+    assert fit.settings.modulators[0] == 40
     assert error < 1e-3

@@ -43,7 +43,7 @@ def test_localised_samplers_come_near_the_exact_posterior(prior, method):
 
 @pytest.mark.parametrize(("solve", "name"), [(ek.sample, "ESMDA"), (ek.optimize, "EKI")])
 def test_the_default_reports_a_method_that_gives_the_same_answer_when_named(solve, name):
-    stated = problem(ek.Draws(FIELD.draw(40, 1)))
+    stated = problem(ek.Draws(FIELD.draw(25, 1)))  # too few to fit a Gaussian to
     default, named = solve(stated, seed=0), getattr(ek, name)(localization="auto")
     assert default.method == repr(named)
     np.testing.assert_array_equal(solve(stated, named, seed=0).ensemble, default.ensemble)

@@ -20,7 +20,6 @@ _MOVING = 0.5
 """In posterior sds. If the last round moved the mean further, the runs have not reached the posterior."""
 
 _DOUBTS = {
-    "fitted prior": "realisations show their prior only roughly, and a prior made of distributions could be verified",
     "unmixed": "the chains on the emulator did not forget where they began, so they may lie in separate modes",
     "unexplained": "the emulator does not follow the model over the whole prior, so there may be a mode that it lacks",
     "other mode": "chains that began afresh from the prior ended elsewhere, so there may be another mode",

@@ -31,6 +31,7 @@ class Refit:
         self, study: Study, training: Training, newest: Drawn, before: Learned | None, rng: np.random.Generator
     ) -> None:
         self._latent, self._before, self._rng = latent_of(study.problem.prior), before, rng
+        self._of_draws = bool(study.problem.prior.members)
         self._viewpoint = np.median(training.outputs[-len(newest) :], axis=0), np.median(newest.noise_scores, axis=0)
         self._noise = noise_view(study.likelihood, *self._viewpoint)
         residuals, settings = self._noise.residuals(training.outputs), before.settings if before else None
@@ -55,6 +56,8 @@ class Refit:
             drift = float(np.sqrt(np.mean(change**2 / variances)))
             progress = error < _IMPROVING * before.error or (self.posterior.exact and offered <= _MOST_CHECKS)
             settled = drift < _SETTLED and not progress
+            if self._of_draws and self.posterior.exact and before.exact:
+                settled = True  # there is nothing to check, and no error left to learn from
         return Learned(
             settings=self._fit.settings,
             viewpoint=self._viewpoint[0],

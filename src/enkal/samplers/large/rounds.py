@@ -78,7 +78,8 @@ def _extended(study: Study, state: LargeState, ran: Drawn) -> tuple[Training, Dr
 def _checked(study: Study, state: LargeState, ran: Drawn, ok: Flags) -> LargeState:
     """If these runs confirm the emulator that they were drawn from, they join any others that have just done so."""
     learned, shift = state.learned, np.inf
-    if learned and learned.exact and learned.mixed and len(ran) >= FEWEST_CHECKED:
+    has_density = not study.problem.prior.members  # no run can confirm a prior that was fitted to Draws
+    if has_density and learned and learned.exact and learned.mixed and len(ran) >= FEWEST_CHECKED:
         noise = noise_view(study.likelihood, learned.viewpoint, learned.viewpoint_scores)
         promised = learned.proposed.outputs[: len(ok)][ok]
         real, emulated = (noise.log(noise.residuals(each), ran.noise_scores) for each in (ran.outputs, promised))
@@ -93,8 +94,6 @@ def _checked(study: Study, state: LargeState, ran: Drawn, ok: Flags) -> LargeSta
 def _after_check(study: Study, state: LargeState, refit: Refit, outputs: Outputs) -> LargeState:
     """Only real runs give forecasts, and only they keep out of a region where the model fails."""
     assert state.draws is not None
-    if study.problem.prior.members:
-        return replace(state, doubt="fitted prior", done=True)
     schedule, wanted = Schedule(study, state.runs), min(_EMULATED_DRAWS, _MOST_EMULATED_SCORES // state.points.shape[1])
     only_data = outputs.values.shape[1] == study.problem.observations.size
     can_emulate = only_data and outputs.ok.all() and refit.posterior.exact and wanted >= ENOUGH_DRAWS
