@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import UnionType
-from typing import Any, BinaryIO, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import IO, Any, BinaryIO, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -69,8 +69,19 @@ def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
         return value.item() if isinstance(value, np.generic) else value
 
     header = json.dumps({"enkal": kind, "version": FORMAT_VERSION, "content": encode(content)})
-    with replacing(path) as file:
-        np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as zipped:
+        for name, array in ({"header": np.frombuffer(header.encode(), np.uint8)} | arrays).items():
+            with zipped.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                _write_array(entry, array)
+
+
+def _write_array(file: IO[bytes], array: Any) -> None:
+    """NumPy would copy a large array, 16 MB at a time."""
+    if array.nbytes > _AT_ONCE and array.dtype.kind == "f" and array.flags.c_contiguous:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.reshape(-1).view(np.uint8))
+    else:
+        np.lib.format.write_array(file, array, allow_pickle=False)
 
 
 def read(path: PathLike, kind: str, empty: Empty = np.empty) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Files of format version 1 must keep opening. Never write those in format_1 again; add a folder for a new format."""
+"""Files of every format version must keep opening. Never write those in format_* again; add a folder for a new one."""
 
 import shutil
 from pathlib import Path
@@ -11,6 +11,7 @@ from problems import decay, decay_problem
 import enkal as ek
 from enkal.running import randomness
 from enkal.running.resuming import resumable
+from enkal.store.store import Store
 
 FILES = Path(__file__).with_name("format_1")
 
@@ -112,3 +113,14 @@ def test_an_old_store_can_be_reused_and_is_left_as_it_was(tmp_path):
     before = {path.name: path.read_bytes() for path in store.iterdir()}
     assert ek.Run(format_1_cases.decay([]), reuse=store).reused > 50
     assert {path.name: path.read_bytes() for path in store.iterdir()} == before
+
+
+def test_the_run_table_and_a_learned_regularization_of_format_2_open():
+    """The table is that of the same model, with 16 runs."""
+    store = Store(FILES.with_name("format_2") / "store")
+    table = ek.RunTable.joined(store.tables())
+    worked = table.parameters["size"] < 2.6
+    assert (sorted(table.ids), store.model()) == (list(range(16)), {"model version": "1"})
+    assert [error is None for error in table.errors] == worked.tolist() != [True] * 16
+    np.testing.assert_equal(table.outputs["half_life"][worked], np.log(2) / table.parameters["rate"][worked])
+    assert "from 20 pairs" in ek.load(FILES.with_name("format_2") / "learned.npz").summary()

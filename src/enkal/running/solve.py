@@ -36,7 +36,8 @@ def sample(
         problem: The model, prior and data.
         method: A sampler, such as `ESMDA(steps=4)`.
         members: Runs in a round.
-        max_runs: No round is begun that would go past it. It changes nothing else.
+        max_runs: No round is begun that would go past it. It changes nothing else, except that the default
+            sampler of large problems, `LargeEmulated`, plans its rounds within it.
         seed: The same seed gives the same result.
         workers: A number of local processes, a `concurrent.futures.Executor` or a Dask client. It never changes the
             result.

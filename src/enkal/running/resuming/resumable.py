@@ -70,8 +70,8 @@ class Resumable(Recorder):
             self.study = replace(self.study, problem=problem)
 
     def _has_room(self) -> bool:
-        width = self.study.problem.prior.layout.size + self._round.layout.size
-        return self.keeps_runs and self._kept.fit(len(self._round.told), width)
+        sizes = len(self._round.told), self.study.problem.prior.layout.size, self._round.layout.size
+        return self.keeps_runs and self._kept.fit(*sizes)
 
     def _keep_round(self) -> None:
         if self._has_room():
