@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from example_scripts import example
-from scipy import stats
+from scipy import optimize, stats
 
 import enkal as ek
 from enkal.models import Heat, Network
@@ -49,6 +49,15 @@ def test_on_the_elliptic_problem():
     assert (gaps.mean(axis=0) > 2 * stats.sem(gaps)).all()
 
 
+def unregularised(forward, data, start):
+    """By SciPy and to the end, since an optimiser that stops early regularises too."""
+
+    def slopes(weights):
+        return (forward(weights + 1e-7 * np.eye(len(weights))) - forward(weights)).T / 1e-7
+
+    return optimize.least_squares(lambda weights: forward(weights) - data, start, slopes, max_nfev=1000).x
+
+
 def test_on_the_network():
     """Example 2.1.16: sin(2 pi x) on [-1, 1], by two hidden layers of ten."""
     network, errors = Network((1, 10, 10, 1)), []
@@ -62,9 +71,8 @@ def test_on_the_network():
             noise_sd=0.3,
             vectorized=True,
         )
-        fits = [
-            ek.optimize(problem, regularization=kappa, max_runs=9000, seed=seed).estimate for kappa in (0, 0.1, 100)
-        ]
+        right, much = (ek.optimize(problem, regularization=k, max_runs=9000, seed=seed).estimate for k in (0.1, 100))
+        fits = unregularised(problem.forward, data, right), right, much
         errors.append([np.sqrt(np.mean((network(fit, fine) - np.sin(2 * np.pi * fine)) ** 2)) for fit in fits])
     print("root mean square errors:", np.mean(errors, axis=0).round(3))
     little, right, much = np.transpose(errors)

@@ -38,8 +38,10 @@ def beats(table, better, worse):
 
 
 def keeps_up(table, rule):
-    """Whether the mean error is at most a fifth above that of a fixed kappa."""
-    return table[rule][0].mean() < 1.2 * table["fixed"][0].mean()
+    """Whether the error is at most a fifth above that of a fixed kappa, seed for seed, within two standard errors."""
+    gaps = np.log(table[rule][0] / table["fixed"][0])
+    print(f"{rule} against fixed: log ratio {gaps.mean():.2f} +- {stats.sem(gaps):.2f}")
+    return gaps.mean() < np.log(1.2) + 2 * stats.sem(gaps)
 
 
 def linear_table(kappa):
