@@ -17,6 +17,10 @@ _CONVERGED, _NEAR, _BEHIND = 0.03, 0.5, 0.3
 """The Gauss-Newton step that is left, in posterior standard deviations for each parameter: of an ensemble that has
 converged, of one that is still of use, and of a member that has lost touch with the others."""
 
+_LEVELLED = 0.99
+"""A shortened step that leaves more than this share of the objective ends the search. More such steps would only
+squeeze the members along one direction, until their slope there is noise and a trial flies far out."""
+
 
 def tried(study: Study, state: EnRMLState, outputs: Outputs) -> tuple[EnRMLState, bool]:
     """The state if the trial step is kept, and whether it is better. A member whose run failed stays where it was."""
@@ -25,7 +29,8 @@ def tried(study: Study, state: EnRMLState, outputs: Outputs) -> tuple[EnRMLState
     members, after = np.where(moved, state.points, members), np.where(moved, outputs.values, values)
     trial = replace(state, members=members, outputs=after, ran=ran | outputs.ok)
     weights = noise_weights(study, study.likelihood.residuals(values[ran]))
-    return trial, _objective(study, trial, ran, weights) < _objective(study, state, ran, weights)
+    before, now = _objective(study, state, ran, weights), _objective(study, trial, ran, weights)
+    return replace(trial, levelled=state.rejections > 0 and _LEVELLED * before < now < before), now < before
 
 
 def stepped(
@@ -39,7 +44,7 @@ def stepped(
     left = float(np.sqrt(np.median(lengths**2)))
     missed = ~ok if state.missed is None else state.missed | ~ok
     state = replace(state, left=left, missed=missed, behind=missed & (lengths > max(_BEHIND, 3 * left)))
-    if state.done or left < _CONVERGED:
+    if state.done or state.levelled or left < _CONVERGED:
         return replace(state, done=True)
     change = length * model.step(state.damping, rng)[0]
     return replace(state, points=members + (prior.points(scores + change) - prior.points(scores)))

@@ -19,7 +19,7 @@ class EnRMLState(State):
     the others, and are then no draws.
 
     In the approximate form, `weight` is the sum of the accepted steps' lengths, and `trial` is that of the step to
-    `points`. The misfit has `levelled` once a full step hardly lowers it.
+    `points`. In both, the objective has `levelled` once a step hardly lowers it.
     """
 
     noise: Floats
