@@ -8,7 +8,7 @@ from problems import DECAYED, TIMES, Linear, decay_problem
 from scipy import optimize, special, stats
 
 import enkal as ek
-from enkal.optimizers.gauss_newton.audit import Audit, audit_points
+from enkal.optimizers.gauss_newton.audit import Audit, audit_moves
 from enkal.optimizers.linearization.linear_model import LinearModel
 from enkal.optimizers.linearization.optimality import Optimality
 from enkal.optimizers.linearization.quadratic import Quadratic
@@ -116,9 +116,9 @@ def test_a_poor_fit_passes_its_audit_only_if_its_slopes_last(response, passes):
     left, along, bend = np.linalg.qr(np.random.default_rng(0).standard_normal((14, 3)))[0].T
     model = LinearModel.given(np.zeros(1), 40 * left, 100 * along[None], None)
     optimality = Optimality(Quadratic(model, Objective(0, np.ones(14), np.empty(0)), None), 0, False, 0.003)
-    points, far = audit_points(optimality, 1, None, np.random.default_rng(0))
+    points, far = audit_moves(optimality, 1, np.random.default_rng(0))
     residuals = 40 * left + 100 * response(points) * along + 40 * points**2 * bend  # a bend too tall for a ripple
-    assert Audit.of(optimality, points, residuals, far).passed == passes
+    assert Audit.of(optimality, points, residuals, far, np.inf).passed == passes
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -258,8 +258,8 @@ def test_parameters_that_the_data_do_not_determine_are_reported():
     for weight in (1, 0):
         result = ek.optimize(problem, regularization=weight, seed=0)
         assert result.estimate["unseen"] == pytest.approx(5, rel=0.01)
-    assert "do not determine" in result.verdict.reasons[0]
-    assert result.standard_errors is None
+    assert "do not determine unseen" in str(result.verdict)
+    assert result.standard_errors == pytest.approx({"seen": 0.05, "unseen": np.inf}, rel=0.01)
 
 
 def test_a_model_that_ignores_its_parameters_is_not_verified():

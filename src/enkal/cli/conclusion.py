@@ -175,6 +175,7 @@ def _as_cell(key: Any) -> float | str:
 
 def _best_fit(result: Result, forecasts: Mapping[str, Floats], labels: Mapping[str, str]) -> dict[str, list[float]]:
     values = result.estimate | {name: result.context.fitted[name] for name in forecasts}
-    errors = {name: [(result.standard_errors or {}).get(name, value * np.nan)] for name, value in values.items()}
+    known = (result.prediction_errors or {}) | (result.standard_errors or {})
+    errors = {name: [known.get(name, value * np.nan)] for name, value in values.items()}
     best = {name: [value] for name, value in values.items()}
     return dict(zip(names_of(best, labels), np.vstack([columns(best)[1], columns(errors)[1]]).T.tolist(), strict=True))

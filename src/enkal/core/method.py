@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from enkal.core.best_fit import FitReport
 from enkal.core.failures import Outputs, least_survivors
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
@@ -58,6 +59,7 @@ class Answer:
     `scatter` is the variance that a stochastic or rough model adds to each whitened residual.
     `error_root` is R with R'R the covariance of `best` in scores, where that has a meaning, and `regularization` is
     the weight of the prior in it. `failures_modelled` says that the verdict already allows for failed runs.
+    A `report` has standard errors that allow for bounds and undetermined parameters, and more.
     `diagnostics` are the method's own figures about the whole answer.
     """
 
@@ -70,6 +72,7 @@ class Answer:
     noise_unknowns: dict[str, Floats] = field(default_factory=dict)
     scatter: Floats | None = None
     error_root: Floats | None = None
+    report: FitReport | None = None
     regularization: float | None = None
     failures_modelled: bool = False
     diagnostics: Diagnostics = field(default_factory=dict)

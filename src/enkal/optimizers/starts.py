@@ -19,7 +19,7 @@ def at_edges(problem: Problem, scores: Floats) -> str:
     prior = problem.prior
     found: list[int] = []
     for key, entry in prior.entries.items():
-        if isinstance(entry, Marginals):
+        if isinstance(entry, Marginals) and entry.continuous:
             at = prior.scored.slices[key]
             median, value, further = entry.values(np.outer([0, 1, 2], scores[at])).reshape(3, -1)
             found += (at.start + np.flatnonzero(np.abs(further - value) < 2e-3 * np.abs(value - median))).tolist()

@@ -8,9 +8,9 @@ import numpy as np
 from enkal.core.failures import Failure
 from enkal.core.method import Answer, Method, Study
 from enkal.linalg.backend import Floats
-from enkal.problem.layout import Layout, Values, as_given, by_name, member
+from enkal.problem.layout import Layout, as_given, by_name, member
 from enkal.problem.priors.angle import Angle
-from enkal.problem.priors.prior import Prior
+from enkal.results.best_fit import uncertainty_of, with_likelihood
 from enkal.results.checks import with_failures
 from enkal.results.context import context_of
 from enkal.results.goodness import GoodnessOfFit
@@ -55,13 +55,13 @@ def build_result(
         noise_sd=levels,
         field_settings=settings,
         estimate=estimate,
-        standard_errors=_standard_errors(prior, answer),
+        **uncertainty_of(prior, answer, outputs),
         regularization=answer.regularization,
         ensemble=ensemble,
         predictions=Layout(outputs.shapes, "output", observations.layout.axes).as_stated(predictions),
         emulated=answer.emulated,
         data=observations.layout.as_stated(observations.flat.copy()),
-        fit=goodness.fit,
+        fit=with_likelihood(goodness.fit, study.problem, answer),
         diagnostics={name: float(value) for name, value in answer.diagnostics.items()},
         verdict=verdict,
         runs=runs,
@@ -77,14 +77,3 @@ def build_result(
 
 def _mean(entry: object, draws: Floats) -> Floats:
     return entry.mean(draws) if isinstance(entry, Angle) else draws.mean(axis=0, dtype=np.float64)
-
-
-def _standard_errors(prior: Prior, answer: Answer) -> Values:
-    if answer.best is None or answer.error_root is None:
-        return None
-    scores = prior.scores(answer.best[None])
-    errors = np.linalg.norm(prior.changes(scores[0], answer.error_root), axis=0)
-    if prior.bounds is not None:
-        values = prior.flat(scores)[0]
-        errors[np.minimum(values - prior.bounds[0], prior.bounds[1] - values) <= 1e-9 * prior.scales] = np.nan
-    return member(prior.layout.split(errors[None]), 0)

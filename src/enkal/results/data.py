@@ -1,6 +1,6 @@
 """The outcome of a study as plain data, which summaries, plots and exports are made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats, blocks
 from enkal.problem.layout import Values, as_given, by_name
 from enkal.problem.priors.angle import unwrapped
+from enkal.results.best_fit import Minimum
 from enkal.results.context import ProblemContext
 from enkal.results.goodness import Fit
 
@@ -40,6 +41,9 @@ class ResultData:
     method: str
     seed: int
     context: ProblemContext
+    prediction_errors: Values = None
+    intervals: Values = None
+    minima: list[Minimum] = field(default_factory=list)
     run_table: RunTable | None = None
 
     @property

@@ -29,12 +29,16 @@ _FEWEST_FOR_SPREAD, _WORSE_THAN_CONSTANT = 5, 1.5
 class Fit:
     """How well the answer explains `data` observed values. `rmse` is in the data's units, for each key of the data.
 
-    Where the noise is not Gaussian, `chi_square` is the sum of squares of the quantile residuals.
+    Where the noise is not Gaussian, `chi_square` is the sum of squares of the quantile residuals. A best fit has a
+    `log_likelihood`, and an `aic` and a `bic` that count every parameter and every unknown of the noise.
     """
 
     chi_square: float
     data: int
     rmse: dict[str, float]
+    log_likelihood: float | None = None
+    aic: float | None = None
+    bic: float | None = None
 
 
 class GoodnessOfFit:

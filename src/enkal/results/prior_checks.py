@@ -8,6 +8,7 @@ from enkal.core.verdict import Verdict
 from enkal.errors import listing
 from enkal.linalg.backend import Floats
 from enkal.linalg.storage.spill import mean_row
+from enkal.optimizers.linearization.space import without_edges
 from enkal.problem.layout import entry_name
 from enkal.problem.likelihoods.goodness import RARE
 from enkal.problem.priors.distributions import Marginals
@@ -23,6 +24,8 @@ def with_conflict(verdict: Verdict, study: Study, answer: Answer) -> Verdict:
     prior = study.problem.prior
     centre = mean_row(answer.points) if answer.best is None else answer.best
     scores = prior.scores(centre[None])[0]
+    if answer.report is not None:
+        scores = without_edges(study.problem, scores)
     if answer.regularization:  # a lower weight stands for a wider prior
         scores = scores * min(answer.regularization, 1) ** 0.5
     named, of_draws = scores[: prior.scored.size], scores[prior.scored.size :]

@@ -18,7 +18,12 @@ class Result(ResultData):
     Attributes:
         estimate: The posterior mean or the best fit, shaped like the prior.
         standard_errors: Those of a best fit, shaped like the prior, from the model's slopes there and the noise.
-            None unless the search converged with every parameter determined. NaN for a parameter on a bound.
+            None unless the search converged. NaN for a parameter on a bound, and infinite for
+            one that has no effect of its own. If the prior is a dict, they include the unknowns of a `Noise`.
+        prediction_errors: The standard errors of a best fit's outputs and forecasts, without the noise. None with
+            `standard_errors`, and for a `jacobian` without forecasts.
+        intervals: With `profile`, the ends of profile-likelihood intervals, shaped like the prior with a leading axis.
+        minima: The distinct minima that were found, best first, each with `estimate`, `objective` and `descents`.
         regularization: The weight of the prior in a best fit, which a rule may have chosen. None for a posterior.
         ensemble: The final members, shaped like the prior with a leading axis.
         noise_sd: The draws, or the best fit, of each unknown of the noise, by name. If the prior is a dict, they are
@@ -27,7 +32,7 @@ class Result(ResultData):
         predictions: Outputs and forecasts for each member, shaped like the data with a leading axis.
         emulated: Whether `predictions` are estimates and not the model's own outputs.
         data: The data, as given.
-        fit: Chi-square and root mean square error against the data.
+        fit: Chi-square and root mean square error against the data, and a best fit's log-likelihood, AIC and BIC.
         diagnostics: The method's own figures about the whole answer, such as "r_hat".
         verdict: How far to trust the answer, and why.
         runs: Model evaluations, failed ones included.

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -35,10 +36,14 @@ def blocks(result: ResultData) -> list[Block]:
     if forecasts := contents.forecasts(result):
         title = "forecast" + " (emulated)" * result.emulated
         sampled = result.goal == "posterior"
-        lines += ["", _draws(title, forecasts) if sampled else _table([title, "estimate"], forecasts, _best_cells)]
+        lines += ["", _draws(title, forecasts) if sampled else _best_forecasts(result, title, forecasts)]
     errors = ", ".join(f"{value:.4g}" + f" ({key})" * bool(key) for key, value in result.fit.rmse.items())
     fit = f"chi-square {result.fit.chi_square:.4g} for {result.fit.data:,} data; RMSE {errors}"
     lines += ["", f"Fit{' (emulated)' * result.emulated}: {fit}"]
+    if result.fit.log_likelihood is not None:
+        lines.append(
+            f"Log-likelihood {result.fit.log_likelihood:.2f}; AIC {result.fit.aic:.2f}; BIC {result.fit.bic:.2f}"
+        )
     if result.context.axes:
         lines.append(_largest_residual(result))
     if result.diagnostics:
@@ -75,7 +80,19 @@ def _best_fit(result: ResultData) -> Table:
         return _table(["", "estimate"], best, _best_cells)
     errors = named(result.standard_errors, "parameter")
     pairs = {name: np.stack([row[0], errors[name]]) for name, row in best.items()}
-    return _table(["", "estimate", "standard error"], pairs, _error_cells, averaged=1)
+    if result.intervals is None:
+        return _table(["", "estimate", "standard error"], pairs, _error_cells, averaged=1)
+    ends = named(result.intervals, "parameter")
+    rows = {name: np.concatenate([pair, ends[name]]) for name, pair in pairs.items()}
+    return _table(["", "estimate", "standard error", "interval from", "to"], rows, _interval_cells, averaged=1)
+
+
+def _best_forecasts(result: ResultData, title: str, forecasts: dict[str, Floats]) -> Table:
+    if result.prediction_errors is None:
+        return _table([title, "estimate"], forecasts, _best_cells)
+    errors = named(result.prediction_errors, "output")
+    pairs = {name: np.stack([row[0], errors[name]]) for name, row in forecasts.items()}
+    return _table([title, "estimate", "standard error"], pairs, partial(_error_cells, missing=""), averaged=1)
 
 
 def _table(
@@ -107,10 +124,17 @@ def _best_cells(row: Floats) -> list[str]:
     return [f"{row[0]:.6g}"]
 
 
-def _error_cells(pair: Floats) -> list[str]:
+def _interval_cells(row: Floats) -> list[str]:
+    digits = _digits(row[0], row[1])
+    return [*_error_cells(row[:2]), *("" if np.isnan(end) else _number(end, digits) for end in row[2:])]
+
+
+def _error_cells(pair: Floats, missing: str = "on a bound") -> list[str]:
     best, error = pair
     if np.isnan(error):
-        return [f"{best:.6g}", "on a bound"]
+        return [f"{best if abs(best) > np.finfo(float).tiny else 0:.6g}", missing]
+    if np.isinf(error):
+        return [f"{best:.6g}", "not determined"]
     return [_number(best, _digits(best, error)), _number(error, 2)]
 
 

@@ -6,9 +6,9 @@ from enkal.core.localized import KalmanMethod, outnumbered, parameter_count
 from enkal.core.method import Goal, Method, Study
 from enkal.errors import InputError
 from enkal.linalg.storage.sizes import MOST_MEMBERS, checked_size
+from enkal.optimizers.default import GaussNewton
 from enkal.optimizers.eki.method import EKI
 from enkal.optimizers.eki.tempered import obstacle_to_localization
-from enkal.optimizers.gauss_newton.method import GaussNewton
 from enkal.optimizers.regularization.rules import as_setting
 from enkal.problem.layout import entry_name
 from enkal.problem.likelihoods.general import NoiseLikelihood

@@ -5,6 +5,7 @@ from typing import Any
 from enkal.archive import PathLike
 from enkal.core.method import Method
 from enkal.errors import FailedRunsError, InputError
+from enkal.optimizers.default import with_settings
 from enkal.problem.problem import Problem
 from enkal.results.result import Result
 from enkal.running.calling import Calling
@@ -78,14 +79,22 @@ def optimize(
     progress: bool | None = None,
     keep_ensembles: bool = False,
     regularization: Any = 1.0,
+    start: Any = None,
+    starts: int | None = None,
+    profile: Any = False,
 ) -> Result:
     """Minimises half of chi-square plus `regularization` times half the squared normal scores.
 
     With a Gaussian prior, 1 gives the posterior's mode. 0 gives least squares within the prior's support, and the
     prior is then only a starting guess and a scale. `regularization` may also be a rule such as `Morozov()`, or a
-    `Penalty`. The other arguments are those of `sample`.
+    `Penalty`. The other arguments are those of `sample`, but for these, which are settings of the default method.
+
+    Args:
+        start: Where to begin, shaped like the prior. A leading axis, or a list of dicts, gives several starts.
+        starts: How many descents to make. By default, as many as it takes to trust the best.
+        profile: True for 95% profile-likelihood intervals, or the names of the parameters that are to have them.
     """
-    method = method_for("best fit", method)
+    method = with_settings(method_for("best fit", method), start, starts, profile)
     run = Run(
         problem,
         method,

@@ -15,10 +15,10 @@ from enkal.learning.one_shot.slopes import Slopes, probe_moves
 from enkal.learning.one_shot.stages import Stage, figures, inner_study, joint
 from enkal.learning.one_shot.verdicts import Candidate
 from enkal.linalg.backend import Floats
+from enkal.optimizers.default import GaussNewton
 from enkal.optimizers.eki.method import EKI
 from enkal.optimizers.eki.stopping import EKIState
-from enkal.optimizers.gauss_newton.method import GaussNewton
-from enkal.optimizers.gauss_newton.search import Search, SearchState
+from enkal.optimizers.multistart.search import SearchState
 from enkal.problem.problem import Problem
 
 _MOST_ROUNDS, _MOST_ROUNDS_GIVEN = 30, 100
@@ -61,7 +61,7 @@ class Penalized(Method[Stage]):
 
     def _optimizer(self, number: int) -> Method[Any]:
         """Gauss-Newton's tolerance is for each unknown, and the check's is for all of them together."""
-        return self.method or (EKI() if self._flows(number) else GaussNewton(self.tolerance / 100))
+        return self.method or (EKI() if self._flows(number) else GaussNewton(self.tolerance / 100, starts=1))
 
     def default_members(self, problem: Problem) -> int:
         unknowns, optimizer = cast(Joint, problem).unknowns, self._optimizer(1)
@@ -104,7 +104,7 @@ class Penalized(Method[Stage]):
         inner, own = optimizer.step(inner_study(study), inner, seen, rng)
         # One descent is enough, and it need not be audited, since the check is the judge.
         arrived = own.get("distance", math.inf) < self.tolerance / 10
-        ended = isinstance(inner, SearchState) and (arrived or inner.minimum is not None)
+        ended = isinstance(inner, SearchState) and (arrived or bool(inner.minima))
         return self._moved(study, state, inner, ended, rng), report
 
     def answer(self, study: Study, state: Stage, rng: np.random.Generator) -> Answer:
@@ -164,7 +164,7 @@ class Penalized(Method[Stage]):
         if not (ended or inner.done or state.rounds >= (_MOST_ROUNDS_GIVEN if self._sequence else _MOST_ROUNDS)):
             return _searching(problem, replace(state, rounds=state.rounds + 1), inner)
         found = self._optimizer(state.number).answer(inner_study(study), inner, rng)
-        if found.best is not None and found.verdict.level == "verified":
+        if found.best is not None and found.verdict.level != "unreliable":
             state = replace(state, leader=state.placed(problem, found.best))
         return self._searched(study, state, rng)
 
@@ -187,7 +187,7 @@ class Penalized(Method[Stage]):
         # since a low penalty draws them to their medians, which can be a saddle.
         near = np.zeros((1, problem.unknowns))
         near[0, : problem.parameters] = _OFF_SADDLE * rng.standard_normal(problem.parameters) / problem.parameters**0.5
-        return _searching(problem, state, Search.begun(inner_study(study), optimizer.tolerance, rng, near))
+        return _searching(problem, state, optimizer.start_at(inner_study(study), near, rng))
 
     def _checked(
         self, study: Study, state: Stage, outputs: Outputs, rng: np.random.Generator

@@ -1,1 +1,1 @@
-"""The default optimiser."""
+"""One descent of the default optimiser."""

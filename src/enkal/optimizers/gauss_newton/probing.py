@@ -19,6 +19,10 @@ _FINEST = 1e-7  # about the root of round-off, the best length for a forward dif
 _COARSEST = 1e-4  # a model that needs longer narrow probes is probed widely
 _FIRST_LINE = 1e-3  # too short for a smooth model to have a fourth difference, so any is roughness
 _LONGEST_CHECK, _SHORTEST_CHECK = 0.03, 30  # of the line that checks narrow slopes; the second in probe lengths
+_STRAIGHT = 0.05  # of the outputs' spread; over such a change a smooth model is nearly linear
+_RECHECK = 10.0  # times shorter, which makes a smooth model's disagreement a hundred times smaller
+_LENGTH_FACTORS = (1e-5, 100.0)  # the first leaves a move of a thousand times round-off
+_FAR_OUT = 10.0  # beyond it, probes grow with the coordinates, as their round-off does
 _AGREEMENT = 0.05  # between those slopes and that line's
 _FIRST_WIDE, _FIRST_LIMIT = 0.05, 0.3  # of wide probes, before the roughness and before the bends are known
 _FURTHEST = 2**6  # times the reach; a direction that shows nothing over that is flat
@@ -32,6 +36,7 @@ _GROWTH, _FREE_GROWTH = 1.5, 4.0  # of a line in one round, if it showed a bend 
 _CUT, _DEEP_CUT = 0.3, 0.1  # the same for shortening; the second if its bend dwarfs its signal
 _SAMPLES, _ENOUGH_SAMPLES = 8, 4  # of the roughness: those kept, and those that a verdict needs
 _OUTLYING = 3.0  # times the median sample; a larger one has met a jump or a bend
+_NOTABLE = 1e-3  # of the noise; less roughness than this may well be nothing for narrow probes elsewhere
 _TINY = 1e-100  # stands for zero in a divisor
 
 
@@ -42,11 +47,13 @@ class Probing:
     A smooth model gets one probe of `length` in each direction. A rough one is probed `wide`: with a pair of members
     along each principal axis. `samples` are recent samples of the roughness in the residuals. `limits` are the
     longest probes that the model's bends allow along `directions`. `ripple` is a sample of roughness that is too broad
-    for short probes to see, so no later sample counts as smaller.
+    for short probes to see, so no later sample counts as smaller. Once a longer line has `disagreed` with narrow
+    probes, a shorter one is tried before the model counts as rough.
     """
 
     wide: bool = False
     length: float = 0.0
+    disagreed: bool = False
     samples: Floats | None = None
     directions: Floats | None = None
     limits: Floats | None = None
@@ -57,17 +64,23 @@ class Probing:
         data, size = len(local.model.residual), _size(local)
         if self.samples is None:
             return (self.length or _FIRST_LENGTH) ** 2 * size
-        squares = local.objective.misfit(self.samples)
+        squares = local.objective.squares(self.samples)
         typical = squares[squares <= _OUTLYING**2 * np.median(squares)].mean()
         # The residuals hold the roughness too, so it cannot be much over twice as large as they are.
-        most = 4 * local.objective.misfit(local.model.residual) + data
-        return max(math.sqrt(min(typical, most) / data), np.finfo(float).eps * size)
+        most = 4 * local.misfit + data
+        return max(math.sqrt(min(typical, most) / data), np.finfo(float).eps * size, _TINY)
 
     def sampled(self, optimality: Optimality) -> bool:
         """Whether the roughness and the slopes have been measured often enough to rest a verdict on."""
         if self.samples is None or optimality.spurious_fall < optimality.goal:
             return True
         return len(self.samples) >= _ENOUGH_SAMPLES and optimality.pooled > 1
+
+    def elsewhere(self, roughness: float) -> "Probing":
+        """How to begin at another point, given the `roughness` that wide probes found at this one."""
+        if roughness > _NOTABLE:
+            return Probing(wide=True, samples=self.samples, ripple=self.ripple)
+        return Probing()
 
     def after_audit(self, audit: Audit) -> "Probing":
         """Wide enough to see through a ripple, or else shorter if the model's bends have got into the slopes."""
@@ -80,6 +93,7 @@ class Probing:
         axes: Floats,
         count: int,
         optimality: Optimality | None,
+        spread: float,
         centre: Floats,
         faces: Faces | None,
         rng: np.random.Generator,
@@ -87,17 +101,25 @@ class Probing:
         """A probe along each of `count` axes, and a longer line in a random direction.
 
         At first that line measures the roughness. Near the end it checks the slopes over about a standard error.
-        Lengths vary at random, so that no two rounds meet the same error.
+        Lengths vary at random, so that no two rounds meet the same error. `spread` is that of the weighted outputs.
         """
-        length = (self.length or _FIRST_LENGTH) * max(1.0, float(np.abs(centre).max(initial=0)) / 10)
+        local = optimality.local if optimality else None
         if faces is not None:
-            axes = np.vstack(clear_of(faces, axes * _LONGEST_CHECK))
+            away, free = clear_of(faces, axes * _LONGEST_CHECK)
+            axes = np.vstack([away, _principal(local, free)])
+        else:
+            axes = _principal(local, axes)
+        lengths = np.full(len(axes), (self.length or _FIRST_LENGTH) * max(1, np.abs(centre).max(initial=0) / _FAR_OUT))
         shares, probes = np.full(len(axes), _FIRST_LINE), 0 if self.length else 4
-        if optimality is not None and self.length and optimality.near:
-            shares = np.clip(_lengths_for(optimality, axes, 0), _SHORTEST_CHECK * length, _LONGEST_CHECK)
-            probes = 2
-        line = shares * rng.uniform(0.5, 1, len(axes)) @ axes / math.sqrt(len(axes))
-        lines = np.vstack([(axes * length * rng.uniform(0.8, 1.25, (len(axes), 1)))[:count], line])
+        if optimality is not None:
+            factors = _length_factors(optimality.local, axes, spread)
+            lengths, shares = np.minimum(lengths * factors, _FIRST_LINE), shares * np.minimum(factors, 1)
+            if self.length and optimality.near:
+                signal = min(_LEAST_SIGNAL * min(optimality.noise, 1), _STRAIGHT * spread or math.inf)
+                shares = np.minimum(_lengths_for(optimality.local, axes, signal), _LONGEST_CHECK)
+                shares, probes = np.maximum(shares / (_RECHECK if self.disagreed else 1), _SHORTEST_CHECK * lengths), 2
+        line = np.minimum(shares, _LONGEST_CHECK) * rng.uniform(0.5, 1, len(axes)) @ axes / math.sqrt(len(axes))
+        lines = np.vstack([(axes * (lengths * rng.uniform(0.8, 1.25, len(axes)))[:, None])[:count], line])
         return Stencil.along(lines, np.r_[np.ones(len(lines) - 1, int), probes], faces)
 
     def wide_lines(
@@ -129,24 +151,27 @@ class Probing:
         local = optimality.local
         # Where the prior is only a guess at the scale, each further round at one point may go further afield.
         longest = local.reach * (2 if local.objective.regularization else min(2**optimality.pooled, _FURTHEST))
-        lengths = _lengths_for(optimality, axes, _SIGNAL * optimality.roughness)
+        lengths = _lengths_for(
+            local, axes, max(_SIGNAL * optimality.roughness, _LEAST_SIGNAL * min(optimality.noise, 1))
+        )
         return axes * np.minimum(np.minimum(self._limits(axes), longest), lengths)[:, None]
 
     def after_narrow(
         self, stencil: Stencil, local: Quadratic, moves: Floats, changes: Floats, ok: Flags
     ) -> tuple["Probing", bool]:
         """The probing after a narrow stencil, and whether its longer line bore the slopes out."""
-        line, misfit, probing = len(stencil.lines) - 1, local.objective.misfit, self
+        line, squares, probing = len(stencil.lines) - 1, local.objective.squares, self
         if not self.length and (fourth := stencil.term(line, 4, changes, ok)):
-            roughness = math.sqrt(misfit(fourth[0]) / changes.shape[1]) / fourth[1]
+            roughness = math.sqrt(squares(fourth[0]) / changes.shape[1]) / fourth[1]
             length = math.sqrt(roughness / max(_size(local), _TINY))
             probing = replace(self, wide=length > _COARSEST, length=max(length, _FINEST))
         seen, move = stencil.term(line, 1, changes, ok), stencil.term(line, 1, moves, ok)
         if not (seen and move and local.model.lengths.all() and local.model.spans(move[0])):
             return probing, False
         expected = local.model.change(move[0])
-        if misfit(seen[0] - expected) > _AGREEMENT**2 * misfit(expected):
-            return replace(probing, wide=True), False
+        if squares(seen[0] - expected) > _AGREEMENT**2 * squares(expected):
+            is_rounded = (seen[0] != 0)[~local.model.slopes.any(axis=0)].any()
+            return replace(probing, wide=probing.wide or self.disagreed or bool(is_rounded), disagreed=True), False
         return probing, True
 
     def after_wide(self, stencil: Stencil, local: Quadratic, changes: Floats, ok: Flags) -> tuple["Probing", bool]:
@@ -158,7 +183,7 @@ class Probing:
             slope, bend = (stencil.term(line, order, changes, ok) for order in (1, 2))
             if slope and bend:
                 factors[line] = _stretch(local, slope[0], bend[0], floor, floor * bend[1])
-                if local.objective.misfit(local.model.change(stencil.curves[line])) > 4 * floor**2:
+                if local.objective.squares(local.model.change(stencil.curves[line])) > 4 * floor**2:
                     factors[line] = min(factors[line], _GROWTH)  # it bends, though its curve hid that
         lengths = np.linalg.norm(lines, axis=1)
         directions = lines / lengths[:, None]
@@ -170,17 +195,27 @@ class Probing:
         if not (fourth := stencil.term(last, 4, changes, ok)):
             return self
         sample = fourth[0] / fourth[1] + _rounding(changes[ok], changes[stencil.owners == last])
-        if self.ripple is not None and local.objective.misfit(sample) < local.objective.misfit(self.ripple):
+        if self.ripple is not None and local.objective.squares(sample) < local.objective.squares(self.ripple):
             sample = self.ripple
         older = [] if self.samples is None else list(self.samples[: _SAMPLES - 1])
         return replace(self, samples=np.vstack([sample, *older]))
 
 
-def _lengths_for(optimality: Optimality, axes: Floats, signal: float) -> Floats:
-    """How far along each axis the typical residual changes by `signal`, and by `_LEAST_SIGNAL` times the noise."""
-    local = optimality.local
-    signal = math.sqrt(len(local.model.residual)) * max(signal, _LEAST_SIGNAL * min(optimality.noise, 1))
-    return signal / np.maximum(np.sqrt(local.objective.misfit(local.model.change(axes))), _TINY)
+def _lengths_for(local: Quadratic, axes: Floats, signal: float) -> Floats:
+    """How far along each axis the typical weighted residual changes by `signal`."""
+    squares = local.objective.squares(local.model.change(axes)) / len(local.model.residual)
+    return signal / np.maximum(np.sqrt(squares), _TINY)
+
+
+def _length_factors(local: Quadratic, axes: Floats, spread: float) -> Floats:
+    """For narrow probes, whose best length is the root of the roughness over the second derivative.
+
+    The model is taken to bend within a prior sd, or within the move that changes the outputs by their `spread`.
+    """
+    size = _size(local)
+    lengths = _lengths_for(local, axes, 1.0)
+    bends_within = np.minimum(lengths * max(spread, math.sqrt(local.misfit / len(local.model.residual)), 1), 1)
+    return np.clip(np.sqrt(size * lengths * bends_within), *_LENGTH_FACTORS)
 
 
 def _rounding(changes: Floats, on_line: Floats) -> Floats:
@@ -203,7 +238,7 @@ def _stretch(local: Quadratic, slope: Floats, bend: Floats, floor: float, bend_f
     """By what factor a line should be lengthened. The floors are the sizes of the roughness in a run and in `bend`."""
     data = len(slope)
     aim = max(_SIGNAL * floor, _LEAST_SIGNAL * math.sqrt(data))
-    signal, whole = (max(math.sqrt(local.objective.misfit(term)), _TINY) for term in (slope, bend))
+    signal, whole = (max(math.sqrt(local.objective.squares(term)), _TINY) for term in (slope, bend))
     by_chance = (1 + 3 * math.sqrt(2 / data)) * bend_floor**2  # three sds above the mean of a chi-square
     across, useful = math.sqrt(max(local.across(bend) ** 2 - by_chance, 0)), min(signal, aim)
     # The slope's relative error goes as the square of bend over signal. It may be as large as that from roughness.
@@ -219,7 +254,7 @@ def _stretch(local: Quadratic, slope: Floats, bend: Floats, floor: float, bend_f
 
 def _size(local: Quadratic) -> float:
     """The scale of one weighted residual and of its change over a prior sd, against which round-off is measured."""
-    squares = local.gains @ local.gains + local.objective.misfit(local.model.residual)
+    squares = local.gains @ local.gains + local.misfit
     return math.sqrt(squares / len(local.model.residual))
 
 

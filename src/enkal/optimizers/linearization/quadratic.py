@@ -16,7 +16,6 @@ from enkal.problem.region import Faces, Region
 
 _LENGTH_PRECISION = 0.05  # in the log of the damping; a trust radius is no more exact than that
 _MOST_CORRECTION = 0.5  # of a step's length; a larger second-order term shows that the expansion has failed
-_MOST_RESCALED = 3.0  # a step's length, on the strength of one bend
 _STIFFER = 3.0  # times the slope along a line, from which a direction counts as a wall of its valley
 
 
@@ -30,8 +29,10 @@ class Quadratic:
         self._rotation, gains, self.responses = np.linalg.svd(slopes, full_matrices=count > data)
         self.axes = self._rotation.T @ model.basis
         self.gains = np.pad(gains, (0, count - len(gains)))
-        self._data_gradient = self.pull(model.residual)
+        self._data_gradient = self.pull(model.residual - objective.target)
+        self.misfit = float(objective.misfit(model.residual))
         self._weigh(objective)
+        self._augmented: tuple[Floats, Floats] | None = None
         self.reach = max(1.0, float(np.abs(model.centre).max(initial=0)))
         """The size of a long move: one prior sd, or more far out in the prior's tail."""
 
@@ -39,7 +40,8 @@ class Quadratic:
         self.objective, weight, centre = objective, objective.regularization, self.model.centre
         gradient = self._data_gradient + weight * (self.axes @ centre)
         self.squares = LeastSquares(self.axes, self.gains**2 + weight, gradient)
-        self.value = float(objective(centre, self.model.residual))
+        self.value = self.misfit + weight * float(centre @ centre)
+        self.cost = self.value + objective.constant
 
     def reweighted(self, regularization: float) -> "Quadratic":
         """The same with another weight on the prior, without factoring again."""
@@ -51,6 +53,20 @@ class Quadratic:
         other = copy.copy(self)
         other.squares = replace(self.squares, gradient=gradient)
         return other
+
+    def augmented(self, root: Floats) -> "Quadratic":
+        """One whose steps allow for the further curvature R'R."""
+        other, stacked = copy.copy(self), np.vstack([np.diag(np.sqrt(self.squares.curvatures)), root @ self.axes.T])
+        _, gains, turn = np.linalg.svd(stacked, full_matrices=False)
+        other._augmented = turn, gains**2
+        return other
+
+    @property
+    def _stepping(self) -> LeastSquares:
+        if self._augmented is None:
+            return self.squares
+        turn, curvatures = self._augmented
+        return LeastSquares(turn @ self.axes, curvatures, turn @ self.squares.gradient)
 
     @cached_property
     def slope_errors(self) -> Floats:
@@ -78,8 +94,9 @@ class Quadratic:
 
     def step(self, damping: float) -> Floats:
         """The allowed move that minimises the objective plus `damping` times its own squared length."""
-        move = self.squares.step(damping)
-        return move if self.faces is None else self.faces.allowed(move, self.squares.root(damping))
+        squares = self._stepping
+        move = squares.step(damping)
+        return move if self.faces is None else self.faces.allowed(move, squares.root(damping))
 
     def steps_from(self, points: Floats, damping: float) -> tuple[Floats, Floats]:
         """The unconstrained damped step from each of `points`, and R with R'R the inverse of the damped Hessian."""
@@ -88,7 +105,7 @@ class Quadratic:
 
     def damping_for(self, radius: float, least: float) -> float:
         """The damping, `least` or more, at which the allowed step is no longer than `radius`."""
-        free = float(self.squares.damping_for(radius, least))
+        free = float(self._stepping.damping_for(radius, least))
         if self.faces is None:
             return free
 
@@ -97,7 +114,7 @@ class Quadratic:
 
         if excess(math.log(least)) <= 0:
             return least
-        if self.faces.room(self.squares.step(free)[None])[0] >= 1 and free > least:
+        if self.faces.room(self._stepping.step(free)[None])[0] >= 1 and free > least:
             return free
         most = float(np.linalg.norm(self.squares.gradient)) / radius + least
         if excess(math.log(most)) >= 0:
@@ -108,21 +125,12 @@ class Quadratic:
     def curved_step(self, damping: float) -> Floats:
         """The step with geodesic acceleration (Transtrum and Sethna 2012), so that it follows a curved valley."""
         move = self.step(damping)
-        bend = self.model.bend(move)
-        correction = self.shifted(bend).step(damping) - move
-        if not 0 < np.linalg.norm(correction) <= _MOST_CORRECTION * np.linalg.norm(move):
-            return move
-        # Where large residuals remain, the bend changes the objective's own curvature along the step.
-        left = self.objective.weighted(self.model.residual + self.model.change(move))
-        left -= left @ self.responses.T @ self.responses
-        curvature = (self.squares.curvatures + damping) @ (self.axes @ move) ** 2
-        extra = 2 * left @ self.objective.weighted(bend) / curvature
-        scale = 1 / float(np.clip(1 + extra, 1 / _MOST_RESCALED, _MOST_RESCALED)) if abs(extra) < _MOST_RESCALED else 1
-        return scale * move + scale**2 * correction
+        curved = self.shifted(self.model.bend(move)).step(damping)
+        return curved if np.linalg.norm(curved - move) <= _MOST_CORRECTION * np.linalg.norm(move) else move
 
     def fall(self, move: Floats) -> float:
         """How far the objective is predicted to fall."""
-        return float(self.squares.fall(move))
+        return float(self._stepping.fall(move))
 
     def fall_within(self, radius: float, least_damping: float) -> float:
         return self.fall(self.step(self.damping_for(radius, least_damping))) if radius > 0 else 0.0
@@ -139,7 +147,7 @@ class Quadratic:
 
     def undoing(self, change: Floats, line: Floats) -> Floats:
         """The move that best undoes a `change` in the residuals, in the directions much stiffer than `line`."""
-        stiff = self.gains**2 * (line @ line) > _STIFFER**2 * self.objective.misfit(self.model.change(line))
+        stiff = self.gains**2 * (line @ line) > _STIFFER**2 * self.objective.squares(self.model.change(line))
         return -(self.pull(change)[stiff] / self.gains[stiff] ** 2) @ self.axes[stiff]
 
     def curve(self, line: Floats) -> Floats:

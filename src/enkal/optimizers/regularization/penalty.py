@@ -188,23 +188,30 @@ class PenalizedOptimizer(Method[Any]):
     def start(self, study: Study, rng: np.random.Generator) -> Any:
         return self.method.start(self._inner(study), rng)
 
+    def start_from(self, study: Study, points: Floats, outputs: Outputs, rng: np.random.Generator) -> Any:
+        return self.method.start_from(self._inner(study), points, self._extended(study, points, outputs), rng)
+
     def step(self, study: Study, state: Any, outputs: Outputs, rng: np.random.Generator) -> tuple[Any, Diagnostics]:
-        inner, width = self._inner(study), study.problem.observations.layout.size
-        assert isinstance(inner.problem, _Extended)
-        added = inner.problem.added(state.points)
+        return self.method.step(self._inner(study), state, self._extended(study, state.points, outputs), rng)
+
+    def _extended(self, study: Study, points: Floats, outputs: Outputs) -> Outputs:
+        problem, width = self._inner(study).problem, study.problem.observations.layout.size
+        assert isinstance(problem, _Extended)
+        added = problem.added(points)
         ran = added[outputs.ok]
         values = np.hstack([outputs.values[:, :width], added, outputs.values[:, width:]])
-        more = Outputs(
-            values, outputs.ok, np.hstack([outputs.residuals, ran]), outputs.chi_square + np.vecdot(ran, ran)
-        )
-        return self.method.step(inner, state, more, rng)
+        residuals = np.hstack([outputs.residuals, ran])
+        return Outputs(values, outputs.ok, residuals, outputs.chi_square + np.vecdot(ran, ran))
 
     def answer(self, study: Study, state: Any, rng: np.random.Generator) -> Answer:
         inner, data = self._inner(study), study.problem.observations
         answer = self.method.answer(inner, state, rng)
         added = slice(data.layout.size, inner.problem.observations.layout.size)
+        if (report := answer.report) is not None and report.output_errors is not None:
+            report = replace(report, output_errors=np.delete(report.output_errors, added))
         return replace(
             answer,
+            report=report,
             outputs=np.delete(answer.outputs, added, axis=1),
             best_outputs=None if answer.best_outputs is None else np.delete(answer.best_outputs, added),
             scatter=None if answer.scatter is None else answer.scatter[: data.size],

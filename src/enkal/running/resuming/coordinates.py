@@ -6,10 +6,8 @@ import numpy as np
 
 from enkal.core.run_table import RunTable
 from enkal.linalg.backend import Flags, Floats
-from enkal.problem.fields.derived import LogNormal
 from enkal.problem.layout import by_name
-from enkal.problem.priors.distributions import Entry, Marginals
-from enkal.problem.priors.joint import Fractions, Ordered
+from enkal.problem.priors.inverse import Invertible, entry_scores
 from enkal.problem.problem import Problem
 
 _MOST_SLOPES = 2**24
@@ -21,8 +19,6 @@ _ROUND_OFF = 1e-9
 _NEAR_ZERO = 1e-4
 """A value that is inverted by itself counts as at least this share of its largest, and any other as all of it."""
 
-_Invertible = Marginals | Fractions | Ordered
-
 
 def points_of(problem: Problem, runs: RunTable) -> tuple[Floats, Flags]:
     """A point for each run, and whether it gives that run's parameters and meets any bounds and constraints.
@@ -31,10 +27,10 @@ def points_of(problem: Problem, runs: RunTable) -> tuple[Floats, Flags]:
     """
     prior, region, stored = problem.prior, problem.region, by_name("prior", runs.parameters)
     entries = prior.entries.values()
-    slopes = sum(each.size * math.prod(each.shape) for each in entries if not isinstance(each, _Invertible))
+    slopes = sum(each.size * math.prod(each.shape) for each in entries if not isinstance(each, Invertible))
     if slopes > _MOST_SLOPES or prior.members or prior.size != sum(each.size for each in entries):
         return np.empty((len(runs), prior.size)), np.zeros(len(runs), bool)
-    points = np.hstack([_scores(entry, stored[key].astype(float)) for key, entry in prior.entries.items()])
+    points = np.hstack([entry_scores(entry, stored[key].astype(float)) for key, entry in prior.entries.items()])
     placed = np.ones(len(runs), bool)
     if region is not None:
         points = np.clip(points, region.lower, region.upper)
@@ -42,20 +38,7 @@ def points_of(problem: Problem, runs: RunTable) -> tuple[Floats, Flags]:
             placed = region.excess(points) <= _ROUND_OFF
     for key, values in by_name("prior", prior.values(points)).items():
         found, wanted = (each.reshape(len(runs), -1) for each in (values, stored[key]))
-        share = _NEAR_ZERO if isinstance(prior.entries[key], _Invertible) else 1
+        share = _NEAR_ZERO if isinstance(prior.entries[key], Invertible) else 1
         sizes = np.maximum(np.abs(wanted), share * np.abs(wanted).max(axis=0))
         placed &= (np.abs(found - wanted) <= _ROUND_OFF * sizes).all(axis=1)
     return points, placed
-
-
-def _scores(entry: Entry, values: Floats) -> Floats:
-    """Where there is no inverse, least squares as if the values were linear in the scores."""
-    if isinstance(entry, _Invertible):
-        return entry.scores(values)
-    if isinstance(entry, LogNormal):
-        return _scores(entry.logarithm, np.log(np.maximum(values, np.finfo(float).tiny)))
-    origin = entry.values(np.zeros((1, entry.size))).ravel()
-    slopes = entry.values(np.eye(entry.size)).reshape(entry.size, -1) - origin
-    sds = np.linalg.norm(slopes, axis=0)
-    sds[sds == 0] = 1
-    return np.linalg.lstsq((slopes / sds).T, ((values.reshape(len(values), -1) - origin) / sds).T)[0].T

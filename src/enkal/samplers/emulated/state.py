@@ -7,7 +7,7 @@ import numpy as np
 
 from enkal.core.method import State
 from enkal.linalg.backend import Flags, Floats, Indices
-from enkal.optimizers.gauss_newton.search import SearchState
+from enkal.optimizers.multistart.search import SearchState
 from enkal.samplers.emulated.check import Check
 
 Suspicion = Literal["", "flat", "poor fit", "unresolved"]

@@ -9,8 +9,8 @@ from enkal.core.method import Study
 from enkal.errors import FailedRunsError
 from enkal.learning.kappa.runs import Runs
 from enkal.linalg.backend import Floats
-from enkal.optimizers.gauss_newton.method import GaussNewton
-from enkal.optimizers.gauss_newton.search import Search, SearchState
+from enkal.optimizers.default import GaussNewton
+from enkal.optimizers.multistart.search import SearchState
 from enkal.problem.problem import Problem
 from enkal.running.run import Run
 
@@ -34,10 +34,11 @@ class _Warm(GaussNewton):
     """It starts at the scores `near`. Its tolerance is so fine that it never stays where it is."""
 
     tolerance: float = 1e-6
+    starts: int | None = 1
     near: Floats = field(kw_only=True)
 
     def start(self, study: Study, rng: np.random.Generator) -> SearchState:
-        return Search.begun(study, self.tolerance, rng, self.near[None])
+        return self.start_at(study, self.near, rng)
 
 
 class Searches:
@@ -101,7 +102,7 @@ def _closed_in(run: Run) -> bool:
 def _ended(run: Run) -> bool:
     if run.done or not _is_warm(run):
         return run.done
-    return run.state.minimum is not None or len(run.history) >= _MOST_WARM_ROUNDS or _closed_in(run)
+    return len(run.history) >= _MOST_WARM_ROUNDS or _closed_in(run)
 
 
 def _fit(run: Run) -> PairFit | None:

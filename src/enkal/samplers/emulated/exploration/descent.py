@@ -11,7 +11,7 @@ import numpy as np
 
 from enkal.core.failures import Outputs, screen_runs
 from enkal.core.method import Study
-from enkal.optimizers.gauss_newton.method import GaussNewton
+from enkal.optimizers.default import GaussNewton
 from enkal.samplers.emulated.state import Approximation, EmulatedState
 
 _OPTIMIZER = GaussNewton(tolerance=0.3)

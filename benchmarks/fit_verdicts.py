@@ -1,0 +1,179 @@
+"""How often a verified best fit is not the best: random oscillating, narrow, multimodal and badly scaled problems.
+
+Usage: fit_verdicts.py [FIRST_SEED [COUNT]]. The best known fit is the lowest that SciPy reaches from the true
+parameters and from the best few of many draws of the prior. The optimiser was developed on seeds below 1,000.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special, stats
+
+import enkal as ek
+
+FAR = 2.0  # above the best known, in units of the log-likelihood
+DRAWS, POLISHED = 600, 4
+
+
+def sine(rng, t):
+    top = rng.uniform(15, 100)
+    return [("flat", 0, 3), ("flat", 3, top), ("flat", -4, 4)], lambda b: b[0] * np.sin(b[1] * t + b[2])
+
+
+def damped_wave(rng, t):
+    ranges = [("log", 0.1, 10), ("log", 5, rng.uniform(30, 80)), ("log", 0.1, 5), ("normal", -2, 2)]
+    return ranges, lambda b: b[0] * np.exp(-b[2] * t) * np.cos(b[1] * t) + b[3]
+
+
+def two_waves(rng, t):
+    ranges = [("flat", 0, 2), ("flat", 3, 20), ("flat", 0, 2), ("flat", 20, 45)]
+    return ranges, lambda b: b[0] * np.sin(b[1] * t) + b[2] * np.cos(b[3] * t)
+
+
+def narrow_peak(rng, t):
+    ranges = [("log", 0.3, 10), ("flat", 0, 1), ("log", 0.01, 0.1), ("normal", -1, 1)]
+    return ranges, lambda b: b[0] * np.exp(-0.5 * ((t - b[1]) / b[2]) ** 2) + b[3]
+
+
+def narrow_step(rng, t):
+    ranges = [("normal", -3, 3), ("flat", 0, 1), ("log", 0.005, 0.2), ("normal", -1, 1)]
+    return ranges, lambda b: b[0] * special.expit((t - b[1]) / b[2]) + b[3] * t
+
+
+def two_peaks(rng, t):
+    ranges = [("lognormal", 0.3, 5), ("flat", 0, 1), ("log", 0.03, 0.3)] * 2
+    return ranges, lambda b: sum(b[i] / (1 + ((t - b[i + 1]) / b[i + 2]) ** 2) for i in (0, 3))
+
+
+def network(rng, t):
+    size = rng.integers(2, 7)
+    inner, outer = rng.standard_normal((size, 2 * size)), np.cos(np.outer(rng.uniform(0, 20, 2 * size), t))
+    phases = rng.uniform(0, 7, 2 * size)
+    return [("normal", -2, 2)] * size, lambda b: np.sin(b @ inner * 1.5 / np.sqrt(size) + phases) @ outer
+
+
+def exponentials(rng, t):
+    ranges = [("log", 1e-2, 1e2), ("log", 1e-1, 1e2)] * 2
+    return ranges, lambda b: b[0] * np.exp(-b[1] * t) + b[2] * np.exp(-b[3] * t)
+
+
+def dose_response(rng, t):
+    doses, ranges = 10 ** (4 * t - 2), [("log", 1e-4, 1e4), ("log", 1e-3, 1e3), ("flat", 0.5, 4)]
+    return ranges, lambda b: b[0] / (1 + (b[1] / doses) ** b[2])
+
+
+def arrhenius(rng, t):
+    kelvin = 300 + rng.uniform(10, 100) * t
+    return [("log", 1e2, 1e14), ("flat", 2e3, 1.2e4)], lambda b: b[0] * np.exp(-b[1] / kelvin)
+
+
+KINDS = {
+    "oscillating": [sine, damped_wave, two_waves],
+    "narrow": [narrow_peak, narrow_step],
+    "multimodal": [two_peaks, network],
+    "badly scaled": [exponentials, dose_response, arrhenius],
+}
+
+
+def prior_of(family, lower, upper):
+    """A distribution, and its values as a quick function of normal scores. Normal ranges are two sds each way."""
+    if family == "flat":
+        return stats.uniform(lower, upper - lower), lambda z: lower + (upper - lower) * special.ndtr(z)
+    if family == "log":
+        return stats.loguniform(lower, upper), lambda z: lower * (upper / lower) ** special.ndtr(z)
+    if family == "normal":
+        return stats.norm(
+            (lower + upper) / 2, (upper - lower) / 4
+        ), lambda z: (lower + upper) / 2 + (upper - lower) / 4 * z
+    median, spread = np.sqrt(lower * upper), np.log(upper / lower) / 4
+    return stats.lognorm(spread, scale=median), lambda z: median * np.exp(spread * z)
+
+
+@dataclass
+class Case:
+    """If the noise is not `known`, its prior is log-normal about `sd`, with the factor e^2 as its spread."""
+
+    kind: str
+    name: str
+    model: Callable
+    priors: list
+    truth: np.ndarray
+    data: np.ndarray
+    sd: float
+    known: bool
+    weight: float
+
+    @classmethod
+    def drawn(cls, seed):
+        rng = np.random.default_rng([seed, 1])
+        kind = list(KINDS)[seed % len(KINDS)]
+        family = rng.choice(KINDS[kind])
+        ranges, model = family(rng, np.sort(rng.random(rng.integers(20, 100))))
+        priors, truth = [prior_of(*each) for each in ranges], rng.standard_normal(len(ranges))
+        clean = model(np.array([value(z) for (_, value), z in zip(priors, truth, strict=True)]))
+        sd = clean.std() * 10 ** rng.uniform(-2.5, 0)
+        data = clean + sd * rng.standard_normal(len(clean))
+        return cls(kind, family.__name__, model, priors, truth, data, sd, rng.random() < 0.5, float(rng.random() < 0.5))
+
+    def problem(self):
+        prior = {f"b{index}": each for index, (each, _) in enumerate(self.priors)}
+        noise = self.sd if self.known else stats.lognorm(2, scale=self.sd)
+        return ek.Problem(lambda p: self.model(np.array([*p.values()])), prior=prior, data=self.data, noise_sd=noise)
+
+    def residuals(self, scores):
+        values = np.array([value(z) for (_, value), z in zip(self.priors, scores, strict=True)])
+        return (self.model(values) - self.data) / self.sd
+
+    def level(self, squares):
+        """The log of the best noise level over `sd`, by Newton's method from the maximum-likelihood one."""
+        count, level = len(self.data), 0 if self.known else np.log(squares / len(self.data)) / 2
+        for _ in range(0 if self.known else 5):
+            scaled = squares * np.exp(-2 * level)
+            level -= (count - scaled + self.weight * level / 4) / (2 * scaled + self.weight / 4)
+        return level
+
+    def objective(self, scores):
+        level = self.level(squares := np.sum(self.residuals(scores) ** 2))
+        penalty = self.weight * (scores @ scores + level**2 / 4)
+        return (squares * np.exp(-2 * level) + penalty) / 2 + len(self.data) * level
+
+    def polished(self, scores):
+        for _ in range(1 if self.known or not self.weight else 2):
+            root = np.sqrt(self.weight) * np.exp(self.level(np.sum(self.residuals(scores) ** 2)))
+            fit = optimize.least_squares(lambda z, root=root: np.r_[self.residuals(z), root * z], scores, max_nfev=100)
+            scores = fit.x
+        return scores
+
+    def best_known(self):
+        draws = np.random.default_rng(0).standard_normal((DRAWS, len(self.truth)))
+        best = np.argsort([np.sum(self.residuals(z) ** 2) for z in draws])[:POLISHED]
+        return min(self.objective(self.polished(z)) for z in [self.truth, *draws[best]])
+
+    def scores(self, result):
+        levels = [each.cdf(result.estimate[f"b{index}"]) for index, (each, _) in enumerate(self.priors)]
+        return np.clip(special.ndtri(levels), -9, 9)
+
+
+def report(label, rows):
+    levels, gaps, runs = (np.array(column) for column in zip(*rows, strict=True))
+    verified, far = levels == "verified", gaps >= FAR
+    shares = ", ".join(f"{np.mean(levels == level):.1%} {level}" for level in ("verified", "approximate", "unreliable"))
+    wrong = f"{(verified & far).sum()} of {verified.sum()} verified ({far[verified].mean():.2%})"
+    print(f"{label:13} {len(rows)} fits: {shares}; {far.mean():.1%} not the best, as are {wrong}", end="; ")
+    print(f"runs: median {np.median(runs):.0f}, mean {runs.mean():.0f}")
+
+
+if __name__ == "__main__":
+    first, count = [*map(int, sys.argv[1:]), *(10_000, 1000)[len(sys.argv) - 1 :]]
+    table = {kind: [] for kind in KINDS}
+    with np.errstate(all="ignore"):
+        for seed in range(first, first + count):
+            case = Case.drawn(seed)
+            result = ek.optimize(case.problem(), regularization=case.weight, seed=seed, progress=False)
+            gap = case.objective(case.scores(result)) - case.best_known()
+            table[case.kind].append((result.verdict.level, gap, result.runs))
+    for kind, rows in table.items():
+        report(kind, rows)
+    report("all", [row for rows in table.values() for row in rows])

@@ -1,0 +1,1 @@
+"""Several descents: where to start them, and what their ends say of the best fit."""

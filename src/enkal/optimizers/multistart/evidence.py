@@ -1,0 +1,52 @@
+"""Whether the descents so far give good reason to think that the lowest minimum is the best one."""
+
+from enkal.optimizers.gauss_newton.setting import Setting
+from enkal.optimizers.multistart.minima import Minimum, best_of
+
+_UNBEATABLE = 1.0  # a chi-square. No fit has one below 0, so none is better by as much as a standard error
+_EXACT = 1e6  # spreads, of the outputs over the residuals: those are then the round-off of single precision
+_CLEAR, _OVERWHELMING = 2.0, 5.0  # the same, if a fit explains four fifths of the data's variance and if 96%
+_LIKELY = 0.1  # a chance. Local minima crowd the range from here down to a poor fit
+_DETERMINED = 5.0  # prior sds; a larger standard error suggests a plateau, from which a slope need not lead down
+
+# The more signs there are that a better minimum could hide, the more starts must agree, and the more must be made.
+_AGREEING, _IN_ALL = (2, 3, 3, 4), (2, 4, 12, 24)
+
+
+def needs_no_rival(setting: Setting, minimum: Minimum) -> bool:
+    """Whether a minimum fits so well that no other could be much better, and one descent is enough.
+
+    A local minimum nearly always leaves a part of the signal in the residuals, which a known noise shows.
+    """
+    likelihood = setting.study.likelihood
+    if not minimum.converged or minimum.poor:
+        return False
+    if minimum.spread > _EXACT or not minimum.accuracy:
+        return True
+    if likelihood.unknown_sds or likelihood.free:
+        return False
+    is_determined = minimum.errors is not None and minimum.errors.max() < _DETERMINED
+    explains = minimum.spread > (_OVERWHELMING if minimum.patterned else _CLEAR)
+    return explains and minimum.chance > _LIKELY and (is_determined or minimum.chi_square < _UNBEATABLE)
+
+
+def support(minima: list[Minimum]) -> int:
+    """How many independent starts led to the lowest cost, at once or by way of scans."""
+    best = minima[best_of(minima)]
+
+    def arrives(each: Minimum) -> bool:
+        return each.ties_with(best) or (each.leads_to is not None and arrives(minima[each.leads_to]))
+
+    return sum(each.independent for each in minima if arrives(each))
+
+
+def starts_lacking(setting: Setting, minima: list[Minimum]) -> int:
+    """The fewest further independent starts that could settle it."""
+    best, starts = minima[best_of(minima)], sum(each.independent for each in minima)
+    if needs_no_rival(setting, best):
+        return 0
+    signs = sum([best.poor or best.patterned, best.spread < _CLEAR, best.oscillates])
+    needed, least = _AGREEING[signs], _IN_ALL[signs]
+    if not best.scanned:
+        needed += 1
+    return max(needed - support(minima), least - starts, 0)
