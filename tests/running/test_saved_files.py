@@ -90,7 +90,7 @@ def test_a_finished_default_study_stays_finished_with_its_own_answer(reopened, h
 
 
 @pytest.mark.parametrize("how", ["store", "file"])
-@pytest.mark.parametrize(("name", "stored"), [("posterior", 32)])
+@pytest.mark.parametrize(("name", "stored"), [("posterior", 32), ("fit", 23)])
 def test_an_unfinished_default_study_uses_its_runs(reopened, how, name, stored):
     result, calls = reopened(f"{name}-halfway", how)
     assert (result.verdict.level, calls) == ("verified", result.runs - stored + 1)

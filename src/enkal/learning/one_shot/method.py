@@ -18,7 +18,6 @@ from enkal.linalg.backend import Floats
 from enkal.optimizers.default import GaussNewton
 from enkal.optimizers.eki.method import EKI
 from enkal.optimizers.eki.stopping import EKIState
-from enkal.optimizers.multistart.search import SearchState
 from enkal.problem.problem import Problem
 
 _MOST_ROUNDS, _MOST_ROUNDS_GIVEN = 30, 100
@@ -61,6 +60,8 @@ class Penalized(Method[Stage]):
 
     def _optimizer(self, number: int) -> Method[Any]:
         """Gauss-Newton's tolerance is for each unknown, and the check's is for all of them together."""
+        if isinstance(self.method, GaussNewton):
+            return replace(self.method, starts=1)
         return self.method or (EKI() if self._flows(number) else GaussNewton(self.tolerance / 100, starts=1))
 
     def default_members(self, problem: Problem) -> int:
@@ -104,7 +105,7 @@ class Penalized(Method[Stage]):
         inner, own = optimizer.step(inner_study(study), inner, seen, rng)
         # One descent is enough, and it need not be audited, since the check is the judge.
         arrived = own.get("distance", math.inf) < self.tolerance / 10
-        ended = isinstance(inner, SearchState) and (arrived or bool(inner.minima))
+        ended = arrived and isinstance(optimizer, GaussNewton)
         return self._moved(study, state, inner, ended, rng), report
 
     def answer(self, study: Study, state: Stage, rng: np.random.Generator) -> Answer:

@@ -10,7 +10,6 @@ from enkal.errors import FailedRunsError
 from enkal.learning.kappa.runs import Runs
 from enkal.linalg.backend import Floats
 from enkal.optimizers.default import GaussNewton
-from enkal.optimizers.multistart.search import SearchState
 from enkal.problem.problem import Problem
 from enkal.running.run import Run
 
@@ -37,8 +36,12 @@ class _Warm(GaussNewton):
     starts: int | None = 1
     near: Floats = field(kw_only=True)
 
-    def start(self, study: Study, rng: np.random.Generator) -> SearchState:
+    def start(self, study: Study, rng: np.random.Generator) -> Any:
         return self.start_at(study, self.near, rng)
+
+
+class _Search(Run):
+    keeps_runs = False  # it never gives a result
 
 
 class Searches:
@@ -54,7 +57,7 @@ class Searches:
         if near is not None and problem.region is not None:
             near = problem.region.projected(near[None])[0]
         method = GaussNewton() if near is None else _Warm(near=near)
-        return Run(problem, method, members=self._members, seed=self._runs.seed, regularization=regularization)
+        return _Search(problem, method, members=self._members, seed=self._runs.seed, regularization=regularization)
 
     def finished(self, searches: list[Run]) -> list[PairFit | None]:
         """None for a search that failed, or whose fit `optimize` would call unreliable."""
