@@ -110,9 +110,11 @@ class Output:
         """It stays the same when a version adds a setting, so that stores keep opening."""
         rows = map(repr, zip(*(column.identity() for column in self.keys.values()), strict=True))
         blocks = iter(lambda: ", ".join(islice(rows, _KEYS_AT_ONCE)), "")
-        picked = f"[{', '.join(blocks)}]" if self._is_keyed else next(rows, "()")
-        before, after = (self.file, self.column, list(self.keys)), (self._after, self.shape, self.form)
-        stated = f"({', '.join([*map(repr, before), picked, *map(repr, after)])})"
+        picked = []
+        if with_rows:
+            picked = [repr(list(self.keys)), f"[{', '.join(blocks)}]" if self._is_keyed else next(rows, "()")]
+        before, after = (self.file, self.column), (self._after, self.shape, self.form)
+        stated = f"({', '.join([*map(repr, before), *picked, *map(repr, after)])})"
         further = {"interpolate": self._interpolate, "time": self._time} | self.form.further_settings()
         return stated + "".join(f" {name}={value!r}" for name, value in further.items() if value is not None)
 
