@@ -34,6 +34,8 @@ _SIGNIFICANT = 1.5
 """Standard errors by which the held-out runs must gain in the end. Variances that fit chance overstate the slopes."""
 
 _ROUND_OFF = 1e-5
+"""The noise that stands for the round-off of float32, as a share of a."""
+
 _MOST_PASSES = 6
 _TOLERANCE, _MOST_ITERATIONS = 1e-3, 30
 

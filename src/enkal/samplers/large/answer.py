@@ -84,11 +84,11 @@ def _checked(state: LargeState) -> Verdict:
 
 
 def _progress(learned: Learned) -> str:
-    gain = "More runs would change little." if learned.settled else "More runs would lessen it."
+    gain = "More runs would lessen it only slowly." if learned.settled else "More runs would lessen it."
     return (
         f"The emulator errs by {learned.error**0.5:.2g} times the noise, and no fresh runs have confirmed it. The last "
-        f"round that it learned from moved the mean by {learned.drift:.2g} posterior sd, and an error of about that "
-        f"size is likely to remain. {gain}"
+        f"round that it learned from moved the mean by {learned.drift:.2g} posterior sd, and an error of once or twice "
+        f"that is likely to remain. {gain}"
     )
 
 

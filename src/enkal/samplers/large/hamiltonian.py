@@ -14,8 +14,10 @@ Density: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 """From rows of predicted residuals to their log-likelihoods, and its gradient."""
 
 _PROBES_AT_ONCE, _MOST_PROBES = 128, 4000
-_FIRST_STEP, _LONGEST_STEP = 0.3, 0.8
-_ACCEPTANCE = 0.8
+
+_FIRST_STEP, _LONGEST_STEP, _ACCEPTANCE = 0.3, 0.8, 0.8
+"""Step sizes are in whitened coordinates, and adapt until about this share of the trajectories is accepted."""
+
 _QUARTER_TURN = math.pi / 2
 """A trajectory this long takes a draw of a standard normal distribution to an independent one."""
 

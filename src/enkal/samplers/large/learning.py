@@ -12,16 +12,20 @@ from enkal.samplers.large.checks import alike, explains_the_prior
 from enkal.samplers.large.emulated_posterior import EmulatedPosterior, Sample
 from enkal.samplers.large.mending import Mending
 from enkal.samplers.large.noise import noise_view
-from enkal.samplers.large.schedule import LARGEST_ROUND, Schedule, paired_runs
+from enkal.samplers.large.schedule import LARGEST_ROUND, ROUGH, Schedule, paired_runs
 from enkal.samplers.large.state import Drawn, Learned, Training
 from enkal.samplers.large.target import Errors
 
 _FEWEST_CHAINS = 100
 """With fewer, the error of their mean would hide how far a round moved it."""
 
-_SETTLED, _IMPROVING, _MOST_CHECKS = 0.075, 0.75, 3
-"""Learning ends when a round moves the mean by less than the sampling error of 200 draws, in posterior sds. It goes on
-if the round cut the emulator's squared error to this share, or if the draws can be checked and fewer checks failed."""
+_SETTLED, _IMPROVING = 0.075, 0.75
+"""Learning ends when a round moves the mean by less than the sampling error of 200 draws, in posterior sds, and no
+longer cuts the emulator's squared error to this share. A rough emulator's mean can stand still by chance, so it must
+do so twice."""
+
+_MOST_CHECKS = 3
+"""Once the error is negligible, learning ends after this many failed checks, unless the error is still falling fast."""
 
 
 class Refit:
@@ -49,15 +53,11 @@ class Refit:
     def learned(self) -> Learned:
         sample, target, before, drift = self._sample, self.posterior.target, self._before, np.inf
         error = target.errors.total(target.working.weights) / len(target.working.weights)
-        settled, offered = False, self.posterior.exact + (before.offered if before else 0)
+        offered = self.posterior.exact + (before.offered if before else 0)
         if before:
             change = self._latent.values((sample.mean - before.mean)[None])[0]
             variances = self._latent.values(sample.points).var(axis=0) + np.finfo(float).tiny
             drift = float(np.sqrt(np.mean(change**2 / variances)))
-            progress = error < _IMPROVING * before.error or (self.posterior.exact and offered <= _MOST_CHECKS)
-            settled = drift < _SETTLED and not progress
-            if self._of_draws and self.posterior.exact and before.exact:
-                settled = True  # there is nothing to check, and no error left to learn from
         return Learned(
             settings=self._fit.settings,
             viewpoint=self._viewpoint[0],
@@ -68,13 +68,22 @@ class Refit:
             offered=offered,
             mixed=sample.mixed,
             mean=sample.mean,
-            settled=settled,
+            settled=self._is_settled(drift, error, offered),
             drift=drift,
             error=error,
             promised_misfit=float(np.median(target.working.misfits(sample.promised))),
-            sparse=len(target.working.weights) - len(self._fit.emulator.dense),
-            local=self._fit.local,
         )
+
+    def _is_settled(self, drift: float, error: float, offered: int) -> bool:
+        before = self._before
+        if before is None:
+            return False
+        if not self.posterior.exact:
+            calm = drift < _SETTLED and error >= _IMPROVING * before.error
+            return calm and (error < ROUGH or before.drift < _SETTLED)
+        if self._of_draws:  # there is nothing to check
+            return before.exact
+        return offered > _MOST_CHECKS and error >= _IMPROVING**2 * before.error
 
     def mending(self, proposed: Drawn, ran: Drawn, ok: Flags) -> Mending:
         """For the draws `proposed` a round ago, of which those that are `ok` `ran`.

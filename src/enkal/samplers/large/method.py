@@ -19,8 +19,8 @@ from enkal.samplers.large.rounds import after_learning, after_mending
 from enkal.samplers.large.schedule import default_budget, first_round
 from enkal.samplers.large.state import Drawn, LargeState
 
-_MOST_UNKNOWNS, _MOST_DATA = 250_000, 50_000
-"""Every run is kept."""
+_MOST_UNKNOWNS, _MOST_DATA = 120_000, 50_000
+"""Every run is kept, and so are a few hundred draws. At this size they take about 4 GB."""
 
 _DRAWS = 200
 """Their spread is then right to 5%. Their mean is better than that of so many independent draws."""
@@ -37,7 +37,8 @@ class LargeEmulated(Method[LargeState]):
     something new. Once the error is negligible, fresh runs verify the draws. Otherwise, when more runs would change
     little or the budget ends, each draw is mended on real runs until it fits as the emulator promised.
 
-    It is the default with over 100 parameters. `members` is the number of draws, and the most runs in a round.
+    It is the default with over 100 parameters. `Draws` that look Gaussian become a Gaussian prior with a tapered
+    covariance. `members` is the number of draws, and the most runs in a round.
     """
 
     goal: ClassVar[Goal] = "posterior"

@@ -11,6 +11,9 @@ from enkal.linalg.backend import Floats
 _LEARNING_RUNS, _MOST_LEARNING_RUNS = 1800, 4000
 """Without a budget, and with one. A fit's time grows as the cube of the runs."""
 
+_MOST_SCORES = 80_000_000
+"""Of all the runs that are learned from. A fit holds several arrays of this size."""
+
 _ROUNDS_IN_A_BUDGET = 6
 """Fewer rounds would end before the runs had reached the posterior of a nonlinear model."""
 
@@ -18,10 +21,11 @@ _FIRST_ROUND, _FEWEST_DRAWS = 50, 20
 LARGEST_ROUND = 200
 """Of those that only teach. Several rounds of this size teach more than one large one."""
 
-_ROUGH = 1.0
+ROUGH = 1.0
 """With a mean square error over this, in units of the noise, mending takes more than one round."""
 
 _MENDING_SHARE, _MENDING_ROUNDS = 1 / 3, 3
+"""The most of a budget that is set aside for mending then, and the most rounds."""
 
 
 @dataclass(frozen=True)
@@ -47,18 +51,18 @@ class Schedule:
     @property
     def left_to_learn(self) -> int:
         """The rest of the budget is for mending."""
-        budget = self.study.max_runs
+        budget, held = self.study.max_runs, max(_MOST_SCORES // self.study.problem.prior.size, 3 * self.draws)
         if budget is None:
-            return max(_LEARNING_RUNS, _ROUNDS_IN_A_BUDGET * self.draws) - self.runs
-        rough = min(int(_MENDING_SHARE * budget), _MENDING_ROUNDS * self.draws) if self.error > _ROUGH else 0
-        return min(budget - max(rough, self.draws), max(_MOST_LEARNING_RUNS, 3 * self.draws)) - self.runs
+            return min(max(_LEARNING_RUNS, _ROUNDS_IN_A_BUDGET * self.draws), held) - self.runs
+        rough = min(int(_MENDING_SHARE * budget), _MENDING_ROUNDS * self.draws) if self.error > ROUGH else 0
+        return min(budget - max(rough, self.draws), max(_MOST_LEARNING_RUNS, 3 * self.draws), held) - self.runs
 
     @property
     def draws_to_mend(self) -> int:
         """Fewer that fit are worth more than many that do not. A round of mending about halves the error."""
         if self.study.problem.prior.members:
             return self.draws
-        rounds = 1 + math.log2(max(self.error / _ROUGH, 1)) + (self.error > _ROUGH)
+        rounds = 1 + math.log2(max(self.error / ROUGH, 1)) + (self.error > ROUGH)
         return min(self.draws, max(int(self.left / min(rounds, _MENDING_ROUNDS)), _FEWEST_DRAWS))
 
     def next_round(self, settled: bool = False) -> int:

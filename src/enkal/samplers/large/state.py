@@ -60,7 +60,6 @@ class Learned:
         drift: How far the last round moved that mean, in posterior sds, as a root mean square over the latent values.
         error: The emulator's mean square error for each datum, in units of the noise.
         promised_misfit: The median misfit, by `working`, that posterior draws should have.
-        sparse, local: How many outputs are polynomials in a few values, and whether the others are localised.
     """
 
     settings: Settings
@@ -76,8 +75,6 @@ class Learned:
     drift: float
     error: float
     promised_misfit: float
-    sparse: int
-    local: bool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
