@@ -84,9 +84,8 @@ def prior_of(family, lower, upper):
     if family == "log":
         return stats.loguniform(lower, upper), lambda z: lower * (upper / lower) ** special.ndtr(z)
     if family == "normal":
-        return stats.norm(
-            (lower + upper) / 2, (upper - lower) / 4
-        ), lambda z: (lower + upper) / 2 + (upper - lower) / 4 * z
+        mean, sd = (lower + upper) / 2, (upper - lower) / 4
+        return stats.norm(mean, sd), lambda z: mean + sd * z
     median, spread = np.sqrt(lower * upper), np.log(upper / lower) / 4
     return stats.lognorm(spread, scale=median), lambda z: median * np.exp(spread * z)
 

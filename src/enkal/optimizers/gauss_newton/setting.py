@@ -58,9 +58,11 @@ class Setting:
     def points(self, coordinates: Floats) -> Floats:
         return self.study.problem.prior.points(self.space.scores(coordinates))
 
-    def draws(self, count: int) -> Floats:
+    def draws(self, count: int, width: float = 1.0) -> Floats:
         """Of the prior, as coordinates. Constraints keep draws apart by their mean, which takes two."""
-        return self.space.drawn(self.study.problem, self.rng.standard_normal((max(count, 2), self.dimension)))[:count]
+        return self.space.drawn(self.study.problem, width * self.rng.standard_normal((max(count, 2), self.dimension)))[
+            :count
+        ]
 
     def optimality(self, iterate: Iterate | None, probing: Probing) -> Optimality | None:
         """None where no slope is known."""

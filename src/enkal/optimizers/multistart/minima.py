@@ -43,8 +43,8 @@ class Minimum:
 
     It is a minimum only if its `outcome` is "converged", and then lies within `accuracy` standard errors of one, which
     is 0 for an exact fit. A cost within `margin` of its own is the same. `errors` are those of its coordinates.
-    The noise has the `chance` of leaving so large a `chi_square`. The residuals are `patterned` if neighbours are
-    alike, as when a model misses a feature of the data. `spread` is that of the fitted outputs, over the residuals'
+    The noise has the `chance` of leaving so large a `chi_square`. Neighbouring residuals are alike by `pattern` sds,
+    as when a model misses a feature of the data. `spread` is that of the fitted outputs, over the residuals'
     size. Once it is `scanned`, it is known whether the model `oscillates`, and which better end the scan `leads_to`.
     """
 
@@ -55,7 +55,7 @@ class Minimum:
     slopes: Slopes | None = None
     chi_square: float = math.inf
     chance: float = 0.0
-    patterned: bool = False
+    pattern: float = 0.0
     spread: float = 0.0
     roughness: float = 0.0
     accuracy: float = math.inf
@@ -79,7 +79,11 @@ class Minimum:
         residuals = setting.scoring.standardised(point)
         weight = 0 if rule_of(setting.study) else setting.weight  # a rule's weight is no belief to be tested
         chi_square = float(residuals @ residuals + weight * point.coordinates @ point.coordinates)
-        chance = float(special.chdtrc(min(optimality.degrees, len(residuals)), chi_square / (1 + roughness**2)))
+        is_fitted = (
+            setting.study.likelihood.unknown_sds or setting.study.likelihood.free
+        )  # then to all of the residuals
+        degrees = len(residuals) if is_fitted else min(optimality.degrees, len(residuals))
+        chance = float(special.chdtrc(degrees, chi_square / (1 + roughness**2)))
         if outcome == "converged" and setting.whole:
             slopes = _with_errors(setting, point, slopes, descent, chance < UNCOMMON)
         size = math.sqrt(slopes.objective.misfit(point.residual) / len(point.residual))
@@ -93,7 +97,7 @@ class Minimum:
             slopes=slopes,
             chi_square=chi_square,
             chance=chance,
-            patterned=bool(neighbour_correlation(residuals) > _PATTERN),
+            pattern=float(neighbour_correlation(residuals)),
             spread=setting.spread(point, slopes.objective) / size if size else math.inf,
         )
 
@@ -104,6 +108,10 @@ class Minimum:
     @property
     def poor(self) -> bool:
         return self.chance < UNCOMMON
+
+    @property
+    def patterned(self) -> bool:
+        return self.pattern > _PATTERN
 
     @property
     def cost(self) -> float:

@@ -19,6 +19,7 @@ from enkal.optimizers.multistart.scan import Scan, can_scan
 from enkal.optimizers.regularization.rules import rule_of
 
 _MORE_DRAWS = 20  # beyond `members`: a start is the best of these draws, which cost little beside a descent
+_FEW_DRAWS, _WIDER = 4, 1.5  # for every other start, in prior sds: the best of many keeps to the broadest basin
 _MOST_STARTS, _MOST_IN_VAIN = 30, 8  # the second while the lowest end is no minimum
 _MOST_REPROFILED = 3  # more would be a slope without an end
 _MOST_AT_ONCE = 1000  # runs in a round, up to which descents go side by side; a budget must have room for a round
@@ -166,7 +167,9 @@ class Search:
         draws = self.setting.study.members + _MORE_DRAWS
         for _ in range(min(count, max(_MOST_AT_ONCE // draws, 1) - len(self.state.descents))):
             if (waiting := self.state.waiting) is None:
-                self._add(Descent(self.setting.draws(draws), self.state.probing), None)
+                is_bold = self.state.starts >= 2 and self.state.starts % 2 == 0
+                batch = self.setting.draws(_FEW_DRAWS, _WIDER) if is_bold else self.setting.draws(draws)
+                self._add(Descent(batch, self.state.probing), None)
             else:
                 self.state = replace(self.state, waiting=waiting[1:] if len(waiting) > 1 else None)
                 self._add(descent_from(self.setting, waiting[0], self.state.probing), None)

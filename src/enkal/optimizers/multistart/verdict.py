@@ -58,8 +58,8 @@ def verdict_on(setting: Setting, minima: list[Minimum], on_bound: Flags, undeter
         found = "Converged, and the model meets the data to within its own round-off."
     starts = sum(each.independent for each in minima)
     agreed = f"{support(minima)} of {counted(starts, 'start')} led to it"
-    if starts == 1 and (needs_no_rival(setting, best) or (alone and not best.poor)):
-        return Verdict("verified", (f"{found} The noise explains what is left, so no other start was made.", *notes))
+    if needs_no_rival(setting, best) or (alone and not best.poor):
+        return Verdict("verified", (f"{found} The noise explains what is left, so no fit can be much better.", *notes))
     if not starts_lacking(setting, minima):
         return Verdict("verified", (f"{found} {agreed}.", *notes))
     advice = "Check the model and the noise." if alone else "Narrow the prior, or give more starts."
