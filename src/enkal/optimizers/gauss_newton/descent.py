@@ -24,6 +24,7 @@ from enkal.optimizers.regularization.rules import PointRule, rule_of
 
 _MOST_AUDITS = 3  # that fail; each makes the probes wider or shorter, and a fourth would try nothing new
 _CLEARLY = 5.0  # sds of the objective from run to run, by which the best of an audit's many runs must be better
+_SMOOTH_ENOUGH = 0.01  # roughness, over the noise, up to which a difference of slopes says something
 _FRESH_RADIUS = 0.1  # at least, when the slopes that made it shrink are thrown away
 _LEAST_PROGRESS = 1e-4  # of a poor fit's misfit; a descent that gains less in all its patience is on a plateau
 _MOST_FOR_FORECASTS = 100  # parameters, up to which probes give forecasts their errors although there is a jacobian
@@ -171,7 +172,8 @@ class DescentRound:
         iterate, optimality = self._assessed(iterate)
         if optimality is None:
             return self._stayed(iterate) if iterate.idle < PATIENCE else self._ended(iterate, "stalled")
-        if probed and probed.complete and not self.descent.probing.wide and self.setting.dimension <= MOST_PARAMETERS:
+        is_smooth = optimality.roughness < _SMOOTH_ENOUGH * optimality.noise
+        if probed and probed.complete and is_smooth and self.setting.dimension <= MOST_PARAMETERS:
             iterate = iterate.with_secant(probed, optimality)
         on_plateau = _LEAST_PROGRESS * optimality.local.value if optimality.poor else 0
         if iterate.progress > max(optimality.goal, optimality.objective_sd, on_plateau):

@@ -60,7 +60,7 @@ class Iterate:
         return local.augmented(self.secant.root())
 
     def with_secant(self, probed: Quadratic, optimality: Optimality) -> "Iterate":
-        """After narrow probes. Only the residuals that the next step would leave count as lasting."""
+        """Only the residuals that the next step would leave count as lasting."""
         local = optimality.local
         move = local.step(local.damping_for(self.radius, optimality.least_damping))
         return replace(self, secant=Secant.after(self.secant, probed, local.model.residual + local.model.change(move)))

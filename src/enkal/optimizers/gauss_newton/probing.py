@@ -36,7 +36,6 @@ _GROWTH, _FREE_GROWTH = 1.5, 4.0  # of a line in one round, if it showed a bend 
 _CUT, _DEEP_CUT = 0.3, 0.1  # the same for shortening; the second if its bend dwarfs its signal
 _SAMPLES, _ENOUGH_SAMPLES = 8, 4  # of the roughness: those kept, and those that a verdict needs
 _OUTLYING = 3.0  # times the median sample; a larger one has met a jump or a bend
-_NOTABLE = 1e-3  # of the noise; less roughness than this may well be nothing for narrow probes elsewhere
 _TINY = 1e-100  # stands for zero in a divisor
 
 
@@ -48,12 +47,14 @@ class Probing:
     along each principal axis. `samples` are recent samples of the roughness in the residuals. `limits` are the
     longest probes that the model's bends allow along `directions`. `ripple` is a sample of roughness that is too broad
     for short probes to see, so no later sample counts as smaller. Once a longer line has `disagreed` with narrow
-    probes, a shorter one is tried before the model counts as rough.
+    probes, a shorter one is tried before the probes widen. Wide probes mistake a little of a smooth model's shape for
+    roughness, so it `is_rough` only if a short line, rounded outputs or an audit have shown that.
     """
 
     wide: bool = False
     length: float = 0.0
     disagreed: bool = False
+    is_rough: bool = False
     samples: Floats | None = None
     directions: Floats | None = None
     limits: Floats | None = None
@@ -76,16 +77,16 @@ class Probing:
             return True
         return len(self.samples) >= _ENOUGH_SAMPLES and optimality.pooled > 1
 
-    def elsewhere(self, roughness: float) -> "Probing":
-        """How to begin at another point, given the `roughness` that wide probes found at this one."""
-        if roughness > _NOTABLE:
-            return Probing(wide=True, samples=self.samples, ripple=self.ripple)
-        return Probing()
+    def elsewhere(self) -> "Probing":
+        """How to begin at another point."""
+        if not (self.is_rough and self.wide):
+            return Probing()
+        return Probing(wide=True, is_rough=True, samples=self.samples, ripple=self.ripple)
 
     def after_audit(self, audit: Audit) -> "Probing":
         """Wide enough to see through a ripple, or else shorter if the model's bends have got into the slopes."""
         if audit.ripple is not None:
-            return Probing(wide=True, samples=audit.ripple[None], ripple=audit.ripple)
+            return Probing(wide=True, is_rough=True, samples=audit.ripple[None], ripple=audit.ripple)
         return replace(self, limits=self.limits / 2) if audit.overstated and self.limits is not None else self
 
     def narrow(
@@ -164,14 +165,15 @@ class Probing:
         if not self.length and (fourth := stencil.term(line, 4, changes, ok)):
             roughness = math.sqrt(squares(fourth[0]) / changes.shape[1]) / fourth[1]
             length = math.sqrt(roughness / max(_size(local), _TINY))
-            probing = replace(self, wide=length > _COARSEST, length=max(length, _FINEST))
+            probing = replace(self, wide=length > _COARSEST, is_rough=length > _COARSEST, length=max(length, _FINEST))
         seen, move = stencil.term(line, 1, changes, ok), stencil.term(line, 1, moves, ok)
         if not (seen and move and local.model.lengths.all() and local.model.spans(move[0])):
             return probing, False
         expected = local.model.change(move[0])
         if squares(seen[0] - expected) > _AGREEMENT**2 * squares(expected):
             is_rounded = (seen[0] != 0)[~local.model.slopes.any(axis=0)].any()
-            return replace(probing, wide=probing.wide or self.disagreed or bool(is_rounded), disagreed=True), False
+            probing = replace(probing, is_rough=probing.is_rough or bool(is_rounded), disagreed=True)
+            return replace(probing, wide=probing.is_rough or self.disagreed), False
         return probing, True
 
     def after_wide(self, stencil: Stencil, local: Quadratic, changes: Floats, ok: Flags) -> tuple["Probing", bool]:
@@ -194,11 +196,12 @@ class Probing:
         last = len(stencil.lines) - 1
         if not (fourth := stencil.term(last, 4, changes, ok)):
             return self
-        sample = fourth[0] / fourth[1] + _rounding(changes[ok], changes[stencil.owners == last])
+        rounding = _rounding(changes[ok], changes[stencil.owners == last])
+        sample = fourth[0] / fourth[1] + rounding
         if self.ripple is not None and local.objective.squares(sample) < local.objective.squares(self.ripple):
             sample = self.ripple
         older = [] if self.samples is None else list(self.samples[: _SAMPLES - 1])
-        return replace(self, samples=np.vstack([sample, *older]))
+        return replace(self, samples=np.vstack([sample, *older]), is_rough=self.is_rough or bool(rounding.any()))
 
 
 def _lengths_for(local: Quadratic, axes: Floats, signal: float) -> Floats:

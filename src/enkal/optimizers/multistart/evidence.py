@@ -10,10 +10,9 @@ _LIKELY = 0.1  # a chance. Local minima crowd the range from here down to a poor
 _DETERMINED = 5.0  # prior sds; a larger standard error suggests a plateau, from which a slope need not lead down
 
 _WEAK = 1.5  # a spread: such a fit leaves a third of the data's variance, and may have missed the signal
-_GROSS_CHANCE, _GROSS_PATTERN = 1e-6, 4.0  # residuals beyond these are mostly signal that the fit has missed
 
 # The more signs there are that a better minimum could hide, the more starts must agree, and the more must be made.
-_AGREEING, _IN_ALL = (2, 3, 3), (2, 4, 12)
+_AGREEING, _IN_ALL = (2, 3, 3, 4), (2, 4, 12, 24)
 _MANY = 8  # starts; if it takes more to reach the best twice, twice is not enough
 _NEVER = 8  # starts that go side by side, where no agreement would settle it and the search can only keep looking
 
@@ -51,10 +50,10 @@ def starts_lacking(setting: Setting, minima: list[Minimum]) -> int:
     if needs_no_rival(setting, best):
         return 0
     has_rivals = any(each.converged and not each.ties_with(best) for each in minima)
-    is_gross = best.chance < _GROSS_CHANCE or best.pattern > _GROSS_PATTERN
-    signs = sum([best.poor or best.patterned, best.spread < _WEAK, best.oscillates, is_gross and has_rivals])
-    if signs >= len(_AGREEING):
+    is_suspect, is_weak = best.poor or best.patterned, best.spread < _WEAK
+    if is_suspect and is_weak and has_rivals:
         return _NEVER
+    signs = sum([is_suspect, is_weak, best.oscillates, is_suspect and has_rivals])
     needed, least = _AGREEING[signs], _IN_ALL[signs]
     if has_rivals:
         least = max(least, _IN_ALL[1])

@@ -74,8 +74,8 @@ class Minimum:
         if optimality is None:
             return cls(point, outcome)
         local, exact = optimality.local, setting.is_exact(optimality.local, optimality.roughness)
-        roughness = optimality.roughness if optimality.sampled and not exact else 0.0
-        slopes = Slopes(local.model, local.objective, optimality.noise, descent.probing.elsewhere(roughness))
+        roughness = optimality.roughness if descent.probing.is_rough and not exact else 0.0
+        slopes = Slopes(local.model, local.objective, optimality.noise, descent.probing.elsewhere())
         residuals = setting.scoring.standardised(point)
         weight = 0 if rule_of(setting.study) else setting.weight  # a rule's weight is no belief to be tested
         chi_square = float(residuals @ residuals + weight * point.coordinates @ point.coordinates)

@@ -98,7 +98,7 @@ class Search:
         if descent.outcome is not None:
             end = Minimum.at(self.setting, descent, going.optimality)
             if not self.state.minima or end.cost < self.state.minima[best_of(self.state.minima)].cost:
-                self.state = replace(self.state, probing=descent.probing.elsewhere(end.roughness))
+                self.state = replace(self.state, probing=descent.probing.elsewhere())
         elif descent.iterate is not None and descent.iterate.fresh and going.optimality and going.optimality.near:
             end = next((each for each in self.state.minima if each.attracts(descent.iterate.here)), None)
         if end is None:

@@ -50,7 +50,8 @@ def verdict_on(setting: Setting, minima: list[Minimum], on_bound: Flags, undeter
             f"The model is rough: its outputs were measured to jitter by {best.roughness:.2g} times the noise."
         )
     if not best.converged:
-        return Verdict("unreliable", (_NO_MINIMUM[best.outcome], *notes))
+        outcome = "stalled" if best.outcome in ("too rough", "unconfirmed") and not best.roughness else best.outcome
+        return Verdict("unreliable", (_NO_MINIMUM[outcome], *notes))
     if undetermined.all() and best.poor:
         return Verdict("unreliable", (PLATEAU, *notes[1:]))
     found = f"Converged to within about {best.accuracy:.1g} standard errors of a minimum."
