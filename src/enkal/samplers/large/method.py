@@ -19,8 +19,8 @@ from enkal.samplers.large.rounds import after_learning, after_mending
 from enkal.samplers.large.schedule import default_budget, first_round
 from enkal.samplers.large.state import Drawn, LargeState
 
-_MOST_UNKNOWNS, _MOST_DATA = 120_000, 50_000
-"""Every run is kept, and so are a few hundred draws. At this size they take about 4 GB."""
+_MOST_UNKNOWNS, _MOST_DATA = 50_000, 50_000
+"""Every run is kept, which at this size takes a few GB. Past it, ES-MDA holds only one ensemble."""
 
 _DRAWS = 200
 """Their spread is then right to 5%. Their mean is better than that of so many independent draws."""
