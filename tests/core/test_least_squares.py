@@ -38,10 +38,10 @@ def test_descents_side_by_side_reach_the_minimum_of_a_curved_valley():
     def residuals(points):
         return np.column_stack([10 * (points[:, 1] - points[:, 0] ** 2), 5 * (1 - points[:, 0])])
 
-    def cost(points):
+    def cost(points, rows=None):
         return np.square(np.hstack([residuals(points), points])).sum(axis=1)
 
-    def expansion(points):
+    def expansion(points, rows):
         return LeastSquares.of(np.array([[[-20 * x, -5], [10, 0]] for x, _ in points]), residuals(points), points)
 
     best = optimize.minimize(lambda point: cost(point[None])[0], [1.0, 1.0]).x

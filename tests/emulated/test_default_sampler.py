@@ -178,6 +178,15 @@ def test_a_descent_on_the_model_finds_a_fit_among_plateaus():
     assert result.estimate == pytest.approx(rates, rel=0.01)
 
 
+def test_the_runs_that_check_a_discrete_first_parameter_are_distinct():
+    prior = {"k": stats.randint(0, 2), "a": stats.norm()}
+    problem = ek.Problem(lambda p: np.array([10 * p["k"], p["a"]]), prior=prior, data=[10, 0.6], noise_sd=0.1)
+    result = ek.finish(run := ek.Run(problem, seed=0))
+    checked = run.state.runs.points[run.state.draws.rows]
+    assert result.verdict.level == "verified"
+    assert len(np.unique(checked, axis=0)) == len(checked)
+
+
 def test_a_model_that_ignores_its_parameters_is_not_verified():
     result = ek.sample(problem_l(np.zeros_like), seed=0)
     assert result.verdict.level == "unreliable"

@@ -2,7 +2,9 @@
 
 import io
 import json
+import sys
 from datetime import datetime
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -113,9 +115,10 @@ def test_a_faulty_workbook_names_the_cause(data, content, message):
 def test_a_new_format_is_one_function_and_one_line(read, data, monkeypatch):
     def table(source):
         records = [json.loads(line) for line in source.path.read_text().splitlines()]
-        return table_of_rows(source, [list(records[0]), *(list(map(str, each.values())) for each in records)])
+        return table_of_rows(source, (list(map(str, each.values())) for each in records), titles=list(records[0]))
 
-    monkeypatch.setattr(registry, "FORMATS", (*registry.FORMATS, registry.Format((".jsonl",), table)))
+    monkeypatch.setitem(sys.modules, "enkal.formats.readers.jsonl", SimpleNamespace(table=table))
+    monkeypatch.setattr(registry, "FORMATS", (*registry.FORMATS, registry.Format("jsonl", (".jsonl",))))
     text = '{"day": "2021-03-01", "y": 1}\n{"day": "2021-03-03", "y": 2}\n'
     assert data(text, "data.jsonl", keys=["day"]).values.tolist() == [1, 2]
     assert read(text, "y", keys={"day": ["2 Mar 2021"]}, interpolate="day", name="out.jsonl") == 1.5

@@ -32,6 +32,8 @@ def likelihood(data=COUNTS, **arguments):
         ({"noise": ek.Noise.binomial([20, 20])}, r"trials of noise has shape \(2,\)"),
         ({"noise": ek.Noise(lambda mean: mean)}, "must return a SciPy distribution"),
         ({"noise": ek.Noise(lambda mean: stats.norm(mean, [1, 2]))}, "noise failed on outputs"),
+        ({"noise": ek.Noise(lambda mean: stats.norm(mean / mean.sum()))}, "axis=-1"),
+        ({"noise": ek.Noise.autocorrelated(1, stats.uniform(-1, 2), times=[0, 1, 2.5, 3.5])}, "whole steps"),
         ({"noise": 0.3}, "as noise_sd"),
         ({"noise_sd": ek.Noise.poisson()}, "Give it as noise"),
         ({"noise_sd": 1, "noise": ek.Noise.poisson()}, "exactly one"),
@@ -156,6 +158,21 @@ def test_a_changed_noise_or_limit_changes_the_fingerprint():
     assert fingerprints() == fingerprints()
     assert fingerprints()["noise"] != fingerprints(4)["noise"]
     assert fingerprints()["data"] != fingerprints(censored=[0, 1, 0, 0])["data"]
+
+
+def test_the_fingerprint_tells_which_output_the_noise_reads():
+    def fingerprint(key):
+        noise = ek.Noise(lambda outputs: {"y": stats.norm(outputs["y"], outputs[key])})
+        return ek.Problem(None, prior=stats.norm(), data={"y": COUNTS}, noise=noise).fingerprints()["noise"]
+
+    assert fingerprint("small") != fingerprint("large")
+
+
+def test_a_negative_correlation_counts_whatever_the_unit_of_time():
+    noises = (ek.Noise.autocorrelated(1, -0.7, times=unit * np.arange(4)) for unit in (1, 0.1))
+    whole, tenths = (likelihood(noise=noise).log(MEANS) for noise in noises)
+    assert np.isfinite(whole)
+    assert tenths == whole
 
 
 def test_outliers_are_found_though_they_hide_each_other_and_clean_data_have_none():

@@ -120,6 +120,18 @@ CASES = {
         lambda mean, z: gaussian(DRIFTING - mean - z, 0.3),
         lambda mean, z: gaussian(DRIFTING - mean + z, 0.3),
     ),
+    "an offset that makes up for a negative mean": (
+        {
+            "data": COUNTS,
+            "noise": ek.Noise.poisson().adjusted(offset=stats.norm(2)),
+            "forward": lambda u: np.outer(u, np.ones(8)),
+        },
+        stats.norm(2),
+        lambda mean, z: np.nan_to_num(stats.poisson.logpmf(COUNTS, np.log(mean / X) + 2 + z), nan=-1e30),
+        lambda mean, z: np.where(
+            mean > X, np.nan_to_num(stats.poisson.logpmf(COUNTS, np.log(mean / X) + 2 + z), nan=-1e30), -np.inf
+        ),
+    ),
     "hard edges": (
         {"data": DRIFTING, "noise": ek.Noise(lambda mean: stats.uniform(mean - 0.8, 1.6))},
         None,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Floats, Indices
 
 _MOST_NEWTON_STEPS = 30  # for a damping; they converge from below, and seldom number ten
 _LENGTH_PRECISION = 1e-10  # relative, so that a step depends on nothing but its length
@@ -74,21 +74,29 @@ class LeastSquares:
 
 
 def descended(
-    cost: Callable[[Floats], Floats], expansion: Callable[[Floats], LeastSquares], starts: Floats, steps: int
+    cost: Callable[[Floats, Indices], Floats],
+    expansion: Callable[[Floats, Indices], LeastSquares],
+    starts: Floats,
+    steps: int,
+    negligible: float = 0.0,
 ) -> Floats:
     """Where trust-region descents from each row of `starts` are after `steps`, on a function that is cheap to call.
 
-    Both functions take all the rows at once. The first radius is the typical length of a draw of normal scores.
+    Both functions take the points of the descents that still go on, and their rows among `starts`. A descent ends
+    when its next step is predicted to gain no more than `negligible`. The first radius is the typical length of a
+    draw of normal scores.
     """
-    points, costs = starts.copy(), cost(starts)
-    radii = np.full(len(points), np.sqrt(points.shape[1]))
+    points, rows = starts.copy(), np.arange(len(starts))
+    costs, radii = cost(starts, rows), np.full(len(points), np.sqrt(points.shape[1]))
     for _ in range(steps):
-        local = expansion(points)
-        moves = local.step(local.damping_for(radii))
-        trial_costs = cost(points + moves)
-        better = trial_costs < costs
-        points[better] += moves[better]
-        costs = np.where(better, trial_costs, costs)
+        local = expansion(points[rows], rows)
+        moves = local.step(local.damping_for(radii[rows]))
+        trial_costs = cost(points[rows] + moves, rows)
+        better = trial_costs < costs[rows]
+        points[rows[better]] += moves[better]
+        costs[rows[better]] = trial_costs[better]
         lengths = np.linalg.norm(moves, axis=1)
-        radii = np.maximum(lengths * np.where(better, _GROW, _SHRINK), np.finfo(float).eps)
+        radii[rows] = np.maximum(lengths * np.where(better, _GROW, _SHRINK), np.finfo(float).eps)
+        if not (rows := rows[local.fall(moves) > negligible]).size:
+            break
     return points

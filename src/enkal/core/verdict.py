@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from enkal.errors import one_of
+
 Level = Literal["verified", "approximate", "unreliable"]
 
 
@@ -12,6 +14,9 @@ class Verdict:
 
     level: Level
     reasons: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        one_of("a verdict's level", self.level, get_args(Level))
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Verdict":

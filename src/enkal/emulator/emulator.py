@@ -13,8 +13,8 @@ from enkal.linalg.backend import Floats, Indices
 MOST_RUNS = 2000
 """An emulator is fitted to at most this many runs, since the cost grows with their cube."""
 
-_MOST_RUNS_FOR_SCALES = 900
-"""The search for length scales fits a dozen times, and so takes fewer."""
+_RUNS_FOR_SCALES, _MORE_FOR_EACH, _MOST_RUNS_FOR_SCALES = 200, 30, 900
+"""The search for length scales fits a dozen times, and so takes fewer: more with each parameter, up to the last."""
 
 _LEAST_RELEVANCE = 0.1
 """Far runs keep some weight in that search, since only they show where else the model might fit."""
@@ -121,7 +121,7 @@ def fit_emulator(
     loosely = max(_WILD * reach, float(np.quantile(lengths, 0.75)))
     loose, tight = (_squashed(points, values, relevance, limit) for limit in (loosely, reach))
     starts = starts + plain_scales(points.shape[1])
-    subset = thinned(relevance, _MOST_RUNS_FOR_SCALES)
+    subset = thinned(relevance, min(_RUNS_FOR_SCALES + _MORE_FOR_EACH * points.shape[1], _MOST_RUNS_FOR_SCALES))
     examples = loose
     if lengths.max() > reach:
         loose_error, tight_error = (each.taken(subset).error(frame, starts[0]) for each in (loose, tight))

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
 
 from enkal.errors import InputError
-from enkal.formats.readers import excel, json_file, netcdf, npy, text
 from enkal.formats.source import Source
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats
@@ -12,28 +13,39 @@ from enkal.linalg.backend import Floats
 
 @dataclass(frozen=True)
 class Format:
-    """It needs one of the two readers. Each raises `InputError` for a file that it cannot read.
+    """A kind of file, and the module in `formats.readers` that reads it. That has one or both of these functions.
+
+    `table(source)` reads columns, whose rows can be matched by keys. It serves data and outputs. `array(source)` reads
+    an output's numbers in their order and shape, where no keys are given. Each raises `InputError` for a bad file.
 
     Args:
+        module: Its name. It is imported when a file of this kind is first read.
         suffixes: How the names of such files end, in lower case.
-        table: Reads columns, whose rows can be matched by keys. It serves data and outputs. `table_of_rows` makes a
-            `Table` of rows of texts, and finds the header, units and comments among them.
-        array: Reads an output's numbers in their order and shape, where no keys are given.
         signatures: First bytes by which such a file is known under any name.
     """
 
+    module: str
     suffixes: tuple[str, ...]
-    table: Callable[[Source], Table] | None = None
-    array: Callable[[Source], Floats] | None = None
     signatures: tuple[bytes, ...] = ()
 
+    @property
+    def table(self) -> Callable[[Source], Table] | None:
+        return self._reader("table")
 
-TEXT = Format((), text.table)
+    @property
+    def array(self) -> Callable[[Source], Floats] | None:
+        return self._reader("array")
+
+    def _reader(self, name: str) -> Any:
+        return getattr(import_module(f"enkal.formats.readers.{self.module}"), name, None)
+
+
+TEXT = Format("text", ())
 FORMATS = (
-    Format((".xlsx", ".xlsm"), excel.table),
-    Format((".nc", ".nc4", ".cdf"), netcdf.table, netcdf.array, signatures=(b"CDF\x01", b"CDF\x02", b"\x89HDF")),
-    Format((".json",), array=json_file.array),
-    Format((".npy",), array=npy.array),
+    Format("excel", (".xlsx", ".xlsm")),
+    Format("netcdf", (".nc", ".nc4", ".cdf"), signatures=(b"CDF\x01", b"CDF\x02", b"\x89HDF")),
+    Format("json_file", (".json",)),
+    Format("npy", (".npy",)),
 )
 
 _NOT_READ = {

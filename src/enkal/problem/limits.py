@@ -13,7 +13,10 @@ SIDES = {"<": -1.0, ">": 1.0}
 
 def split_limits(name: str, values: Any) -> tuple[Any, Floats | None]:
     """`values` without the signs of any limits among them, and their sides, or None if there is no limit."""
-    if getattr(getattr(values, "dtype", None), "kind", "O") not in "OU":
+    try:
+        if np.asarray(values).dtype.kind not in "OU":
+            return values, None
+    except (TypeError, ValueError, RuntimeError):  # it is ragged or lies on a device, which its reader will tell
         return values, None
     cells = np.array(values, object)
     sides = np.zeros(cells.shape)

@@ -1,5 +1,7 @@
 """What a verdict says of the prior, whatever the method: conflict with the data, and what its form leaves out."""
 
+from collections.abc import Collection
+
 import numpy as np
 from scipy import special
 
@@ -54,34 +56,45 @@ def _improbable_noise(study: Study, answer: Answer) -> str:
 
 def with_truncation(verdict: Verdict, prior: Prior, points: Floats) -> Verdict:
     """The data mostly narrow a field's leading modes, so a small share of the prior can be much of the posterior."""
-    for key, loss in prior.truncation_losses(points[:: max(1, len(points) // _ENOUGH_DRAWS)]).items():
-        if loss > _NOTABLE_LOSS:
-            verdict = stressed(
-                verdict,
-                f"The modes that {entry_name('prior', key)} leaves out would make the field's sd about "
-                f"{np.sqrt(1 + loss):.2g} times that of these draws. Keep more modes if you need its uncertainty "
-                "point by point.",
-            )
-    return verdict
+    losses = prior.truncation_losses(points[:: max(1, len(points) // _ENOUGH_DRAWS)])
+    if not (notable := {key: loss for key, loss in losses.items() if loss > _NOTABLE_LOSS}):
+        return verdict
+    return stressed(
+        verdict,
+        f"The modes that {_names(notable)} leaves out would make the field's sd about "
+        f"{np.sqrt(1 + max(notable.values())):.2g} times that of these draws. Keep more modes if you need its "
+        "uncertainty point by point.",
+    )
 
 
 def with_range(verdict: Verdict, prior: Prior, ensemble: dict[str, Floats], failed: bool) -> Verdict:
     """`Draws` are updated in their own units, which can take them past zero or onto a bound."""
+    clipped, unsigned = dict[str, float](), list[str]()
     for key, entry in prior.entries.items():
         if not isinstance(entry, Draws):
             continue
-        name = entry_name("prior", key)
         if entry.bounds and (more := _on_bounds(ensemble[key], entry) - _on_bounds(entry.array, entry)) > 0.1:
-            verdict = verdict.noting(
-                f"The updates took {name} past its bounds in {more:.0%} of the members, which were clipped. "
-                "Draws on a scale that needs no bounds, such as logarithms, would avoid that."
-            )
+            clipped[key] = more
         elif entry.positive and not entry.bounds and (failed or ensemble[key].min() <= 0):
-            verdict = verdict.noting(
-                f"Every realisation of {name} is positive, but updated values need not be. If the model needs that, "
-                "give their logarithms as the Draws, and take the exponential in the model."
-            )
+            unsigned.append(key)
+    if clipped:
+        share = f"{'up to ' if len(clipped) > 1 else ''}{max(clipped.values()):.0%}"
+        verdict = verdict.noting(
+            f"The updates took {_names(clipped)} past its bounds in {share} of the members, which were clipped. "
+            "Wider bounds, or a scale that needs none, would avoid that."
+        )
+    if unsigned:
+        verdict = verdict.noting(
+            f"Every realisation of {_names(unsigned)} is positive, but updated values need not be. If the model needs "
+            "that, give their logarithms as the Draws, and take the exponential in the model."
+        )
     return verdict
+
+
+def _names(keys: Collection[str]) -> str:
+    """So that a reason is given once, however many entries it holds for."""
+    names = listing((entry_name("prior", key) for key in keys), len(keys))
+    return names if len(keys) == 1 else f"each of {names}"
 
 
 def _on_bounds(members: Floats, entry: Draws) -> float:

@@ -24,20 +24,21 @@ _NO_UNIT = re.compile(r"[-=_\u2013\u2014]*|name|id|text|string|label|units?:?|no
 _DIGITS_OF_A_UNIT = re.compile(r"^(1/|#/|10\^-?\d+)|(?<=/)10+|(?<=[^\W\d]|[\^)*])-?\d(?![\d.,])")
 
 
-def table_of_rows(source: Source, rows: Iterable[Sequence[str]]) -> Table:
-    """From all of a sheet's rows, the header and whatever is above it included."""
+def table_of_rows(source: Source, rows: Iterable[Sequence[str]], titles: Sequence[str] = ()) -> Table:
+    """From all of a sheet's rows, the header and whatever is above it included, unless it has `titles` apart."""
     numbered = ((line, row) for line, row in enumerate(rows, 1) if line > source.form.skip and any(row))
-    head = list(islice(numbered, HEADER_WITHIN))
-    titles: list[str] = []
+    head: list[tuple[int, Sequence[str]]] = [(0, titles)] if titles and source.names else []
+    head += islice(numbered, HEADER_WITHIN)
+    header_titles: list[str] = []
     if head and source.names:
         quoted = [";".join('"{}"'.format(cell.replace('"', '""')) for cell in row) for _, row in head]
         as_text = replace(source, form=replace(source.form, separator=";", widths=None))
         if not (header := header_among(as_text, quoted)):
             raise lack_of_header(as_text, quoted, " ".join(head[-1][1]).strip())
-        titles, head = header.titles, head[header.at + 1 :]
+        header_titles, head = header.titles, head[header.at + 1 :]
     elif not head:
         raise InputError(f"{source.name} is empty")
-    return only_values(Table(source, titles, Grid.of_numbered(chain(head, numbered)), row_word="row"))
+    return only_values(Table(source, header_titles, Grid.of_numbered(chain(head, numbered)), row_word="row"))
 
 
 def only_values(table: Table) -> Table:

@@ -41,7 +41,10 @@ class Autoregression:
         self._previous: Indices = np.arange(values.size)
         self._previous[later] = earlier
         self._gaps = np.zeros(values.size)
-        self._gaps[later] = gaps / np.median(gaps) if gaps.size else 0
+        gaps = gaps / np.median(gaps) if gaps.size else gaps
+        self._gaps[later] = np.where(np.isclose(gaps, gaps.round(), atol=0), gaps.round(), gaps)
+        self.has_whole_gaps = bool((self._gaps % 1 == 0).all())
+        """Only then has a negative correlation a meaning."""
         self._sides = np.zeros(values.size) if sides is None else sides.ravel()
         self._limits = earlier[self._sides[earlier] != 0]
 

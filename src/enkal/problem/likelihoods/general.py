@@ -28,6 +28,9 @@ PerDatum = Callable[[DataDistribution, str], Floats]
 _TRIAL = 0.4
 """An output that is valid as a mean, a scale and a chance alike. The noise is tried on it before any run."""
 
+_FAR_SCORE = 5.0
+"""Outputs that the noise allows only with an unknown further out in its prior than this have no posterior mass."""
+
 _AT_ONCE = 2**20
 """Outputs for one call of the user's function. SciPy takes as long to set up a distribution as to evaluate 30,000."""
 
@@ -54,12 +57,12 @@ class NoiseLikelihood(Likelihood):
         self.covariance, self.squares = Diagonal(np.ones(observations.size)), SumsOfSquares.of(observations.size)
         self._data = {key: observations.block(key) for key in observations.layout.shapes}
         self.is_least_squares, self._is_bound, self._trial_terms = False, False, np.empty(0)
+        self._guessed: dict[str, tuple[int, ...]] = {}
         self._try_before_any_run()
 
     def _try_before_any_run(self) -> None:
         """Outputs without data are not known yet. If the noise reads any, they are guessed to be like the data."""
-        shapes = self.observations.layout.shapes
-        guessed: dict[str, tuple[int, ...]] = {}
+        shapes, guessed = self.observations.layout.shapes, self._guessed
         while True:
             try:
                 self._bind(Layout(shapes | guessed, "output"))
@@ -94,8 +97,9 @@ class NoiseLikelihood(Likelihood):
             raise InputError(
                 f"noise failed on outputs that are shaped like the data with a leading axis of members: {error!r}"
             ) from error
+        self._check_members_apart(trial, terms)
         self._check_support(trial)
-        self.domain = Domain.found(layout, trial, self._terms_or_nan)
+        self.domain = Domain.found(layout, trial, self._best_terms)
         self.columns = self._columns_read(trial, terms)
         self.is_least_squares = not (self.free or self.has_hard_edges) and self._is_elementwise(trial, terms)
         vars(self).pop("_deviance", None)
@@ -107,6 +111,14 @@ class NoiseLikelihood(Likelihood):
         like_the_data = trial.copy()
         like_the_data[0, self.observations.positions] = self.observations.values
         yield from ((trial, 0.0), (2 * trial, -1.0), (like_the_data, 0.0), (1.1 * like_the_data + trial, 1.0))
+
+    def _check_members_apart(self, trial: Floats, terms: Floats) -> None:
+        among_others = self._terms_or_nan(np.vstack([trial, 2 * trial, trial / 3]))[:1]
+        if not np.allclose(among_others, terms, equal_nan=True):
+            raise InputError(
+                "noise gives one member another distribution when other members are beside it. The outputs have a "
+                "leading axis of members, so sum or average them with axis=-1 and keepdims=True"
+            )
 
     def _check_support(self, trial: Floats) -> None:
         """A datum is impossible if it has no density at any trial, and the distribution's support never moved."""
@@ -133,10 +145,21 @@ class NoiseLikelihood(Likelihood):
                 "zero, negative or NaN"
             )
 
-    def _terms_or_nan(self, outputs: Floats) -> Floats:
+    def _terms_or_nan(self, outputs: Floats, scores: Floats | None = None) -> Floats:
         with suppress(Exception):  # a distribution may refuse invalid outputs in any way
-            return self.terms(outputs)
+            return self.terms(outputs, scores)
         return np.full((len(outputs), self.observations.size), np.nan)
+
+    def _best_terms(self, outputs: Floats) -> Floats:
+        """NaN only where no plausible unknowns allow the outputs: an offset may make up for a negative mean."""
+        return np.fmax.reduce(
+            [self._terms_or_nan(outputs, np.tile(row, (len(outputs), 1))) for row in self._far_scores()]
+        )
+
+    def _far_scores(self) -> Floats:
+        """The medians, and then each unknown, and all at once, far out on either side."""
+        moves = np.vstack([np.eye(self.free), np.ones(self.free)]) if self.free else np.empty((0, 0))
+        return np.vstack([self._scores(1), _FAR_SCORE * moves, -_FAR_SCORE * moves])
 
     def _columns_read(self, trial: Floats, terms: Floats) -> Indices:
         columns = [observed := self.observations.positions]
@@ -226,7 +249,12 @@ class NoiseLikelihood(Likelihood):
     def residuals(self, outputs: Floats) -> Floats:
         if self.is_least_squares:
             return self._deviance.residuals(self.observations.observed(outputs), self.terms(outputs))
-        return self.standardised(outputs, self._unknowns(outputs, None))
+        residuals = self.standardised(outputs, self._unknowns(outputs, None))
+        for scores in self._far_scores()[1:]:  # a run has not failed if some plausible unknowns allow its outputs
+            if not (rows := np.flatnonzero(np.isnan(residuals).any(axis=1))).size:
+                break
+            residuals[rows] = self.standardised(outputs[rows], self.unknowns_at(np.tile(scores, (len(rows), 1))))
+        return residuals
 
     @cached_property
     def _deviance(self) -> Deviance:
@@ -246,7 +274,8 @@ class NoiseLikelihood(Likelihood):
     def identity(self) -> Any:
         """A function cannot be compared, so its values at the trials are, rounded as SciPy's versions may differ."""
         priors = self._prior.identity() if self._prior else {}
-        return {"priors": priors, "trials": " ".join(f"{value:.7g}" for value in self._trial_terms.flat)}
+        trials = " ".join(f"{value:.7g}" for value in self._trial_terms.flat)
+        return {"priors": priors, "trials": trials, "other outputs": " ".join(map(repr, self._guessed))}
 
 
 def _lower_edge(distribution: DataDistribution, key: str) -> Floats:

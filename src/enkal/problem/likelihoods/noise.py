@@ -109,6 +109,10 @@ class _Autocorrelated(Noise):
 
     def for_data(self, values: Floats, sides: Floats | None) -> Noise:
         errors = Autoregression(values, sides, self._times, self._series)
+        correlation = self.settings["correlation"]
+        least = correlation.support()[0] if hasattr(correlation, "support") else correlation
+        if not errors.has_whole_gaps and np.min(least) < 0:
+            raise InputError("a correlation that can be negative needs times that are whole steps apart")
         return _family(errors.distribution, **self.settings, **errors.latent_priors())
 
 

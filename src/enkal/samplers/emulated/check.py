@@ -51,10 +51,14 @@ def pareto_k(weights: Floats) -> float:
 
 @dataclass(frozen=True)
 class Check:
-    """`shift` bounds how far importance weights from `runs` fresh runs would move a marginal, in its sds."""
+    """`shift` bounds how far importance weights from `runs` fresh runs would move a marginal, in its sds.
+
+    It includes twice its `standard_error`.
+    """
 
     runs: int
     shift: float
+    standard_error: float
     effective: float
     pareto_k: float
 
@@ -82,10 +86,10 @@ def check(log_ratios: Floats, scores: Floats, batches: Indices, expected_error: 
     for batch in np.unique(batches):
         rows = batches == batch
         if not np.isfinite(log_ratios[rows]).any():
-            return Check(len(weights), np.inf, 0.0, np.inf)
+            return Check(len(weights), np.inf, np.inf, 0.0, np.inf)
         weights[rows] = normalised(log_ratios[rows]) * rows.mean()
     excess = weights - 1 / len(weights)
     shifts = np.hypot(excess @ scores, _SPREAD_IN_QUANTILES * (excess @ (scores**2 - 1)))
     standard_error = max(float(np.linalg.norm(excess)), expected_error / np.sqrt(len(weights)))
     tail = pareto_k(weights) if weights.max() * len(weights) > _UNEVEN else 0.0
-    return Check(len(weights), float(shifts.max() + 2 * standard_error), effective_size(weights), tail)
+    return Check(len(weights), float(shifts.max() + 2 * standard_error), standard_error, effective_size(weights), tail)

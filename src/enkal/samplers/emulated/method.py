@@ -9,7 +9,7 @@ from enkal.core.failures import Outputs, least_survivors
 from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
 from enkal.emulator.design import prior_design
 from enkal.errors import InputError
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Floats, Indices
 from enkal.problem.problem import Problem
 from enkal.problem.truncation import as_run
 from enkal.samplers.emulated.answer import emulated_answer
@@ -85,12 +85,12 @@ class Emulated(Method[EmulatedState]):
     def start_from(
         self, study: Study, points: Floats, outputs: Outputs, rng: np.random.Generator
     ) -> EmulatedState | None:
-        if study.problem.stochastic:  # its runs must come in pairs
-            return None
-        distinct = np.sort(np.unique(points, axis=0, return_index=True)[1])
-        state = EmulatedState(
-            points=points[:0], runs=(runs := _with_runs(None, points[distinct], outputs.taken(distinct)))
+        rows = (
+            _in_pairs(points) if study.problem.stochastic else np.sort(np.unique(points, axis=0, return_index=True)[1])
         )
+        if not outputs.ok[rows].any():
+            return None
+        state = EmulatedState(points=points[:0], runs=(runs := _with_runs(None, points[rows], outputs.taken(rows))))
         if runs.ok.sum() < _fewest_runs(study.problem) or not _covers_prior(runs.points):
             return _exploring(study, state, rng)
         return _planning(study, *advanced(study, state, rng))
@@ -159,6 +159,15 @@ def _with_runs(runs: Runs | None, points: Floats, outputs: Outputs) -> Runs:
         absurd_above=limit,
         absurd=np.append(runs.absurd, len(runs.ok) + np.flatnonzero(outputs.ok & ~ok)),
     )
+
+
+def _in_pairs(points: Floats) -> Indices:
+    """The rows of runs that were made twice at one point, as a stochastic model's must be, each beside its twin."""
+    groups = np.unique(points, axis=0, return_inverse=True)[1].ravel()
+    order = np.argsort(groups, kind="stable")
+    firsts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+    firsts = firsts[np.diff(firsts, append=len(order)) > 1]
+    return order[np.column_stack([firsts, firsts + 1]).ravel()]
 
 
 def _covers_prior(points: Floats) -> bool:

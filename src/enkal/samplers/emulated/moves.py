@@ -52,9 +52,9 @@ class Population:
         self.points, self.log_likelihood = self.points[rows], self.log_likelihood[rows]
 
     def spread_out(self, root: Floats) -> None:
-        """Four short local moves, which spread the particles over their modes without emptying the small ones."""
+        """Three short local moves, which spread the particles over their modes without emptying the small ones."""
         self._step *= 0.2
-        for _ in range(4):
+        for _ in range(3):
             self._hamiltonian_move(1.0, root)
 
     def mix(self, temperature: float, defensive: Mixture | None) -> None:

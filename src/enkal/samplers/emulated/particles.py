@@ -20,9 +20,9 @@ _KEPT_SHARE = 0.45
 """Of the effective size at each stage: just under the half that a likelihood with an edge may take at any step."""
 
 _FEW_PARAMETERS = 12
-"""With more the way is long and each step dear, so most particles join for the last stage only."""
+"""Half of the particles join at the last stage only, or three quarters if there are more parameters than this."""
 
-_AT_MODES, _AT_EARLIER = 600, 400
+_AT_MODES, _AT_EARLIER = 300, 200
 """The points to which the defensive proposal is fitted."""
 
 _ALL_INFORMED = 6
@@ -61,7 +61,7 @@ def sample_particles(
     dimension = modes.shape[1]
     informed = np.eye(dimension) if earlier is None else informed_axes(target, earlier)
     defensive = None if earlier is None else _defensive_proposal(target, earlier, modes, informed, rng)
-    final, count = count, count if dimension <= _FEW_PARAMETERS else max(count // 4, 8 * dimension)
+    final, count = count, count // 2 if dimension <= _FEW_PARAMETERS else max(count // 4, 4 * dimension)
     population = Population(target, rng.standard_normal((count, dimension)), informed, rng)
     log_totals, temperatures, path = [0.0], [0.0], [(population.points, population.log_likelihood)]
     while temperatures[-1] < 1:

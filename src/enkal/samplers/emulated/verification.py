@@ -33,6 +33,9 @@ on, both limits grow by the first factor; that on hidden mass by the second at m
 _FEWEST_CHECKED = 30
 """With fewer draws, a region of a tenth of the mass would escape them all one time in twenty."""
 
+_MOST_STAGES_CHECKED = 20
+"""Emulators from longer ago say little of the latest."""
+
 _ENOUGH_EFFECTIVE = 800
 """Resampled runs of this effective size place the usual quantiles to under a tenth of a standard deviation."""
 
@@ -89,7 +92,7 @@ def judged(
     late = np.arange(len(log_ratios) // 5, len(log_ratios))
     if is_explored(latest) and np.isfinite(log_ratios[late]).any():
         weights = normalised(log_ratios[late])
-        weighted = Check(len(weights), found.shift, effective_size(weights), pareto_k(weights))
+        weighted = replace(found, runs=len(weights), effective=effective_size(weights), pareto_k=pareto_k(weights))
         if weighted.effective >= _ENOUGH_EFFECTIVE and not weighted.is_heavy_tailed:
             # The emulator stays imperfect, but as a proposal it has given enough true runs to resample.
             chosen = rng.permutation(late[resample(weights, PARTICLES, rng)])
@@ -118,10 +121,13 @@ def _log_posterior(study: Study, runs: Runs, draws: Draws) -> Floats:
 
 
 def _latest_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Check:
-    """Of the stages that gave the latest third of the draws. Choosing them by their outcome would flatter it."""
-    first = max(len(log_ratios) - max(len(log_ratios) // 3, _FEWEST_CHECKED), 0)
-    rows = draws.stages >= draws.stages[first]
-    return check(log_ratios[rows], draws.positions[rows], draws.stages[rows], expected_error)
+    """Of the latest stage's draws, with those of as many earlier stages as give the least standard error.
+
+    Choosing them by the shift that they show would flatter it.
+    """
+    windows = (draws.stages >= first for first in np.unique(draws.stages)[-_MOST_STAGES_CHECKED:])
+    checks = [check(log_ratios[rows], draws.positions[rows], draws.stages[rows], expected_error) for rows in windows]
+    return min(checks, key=lambda each: (each.runs < _FEWEST_CHECKED, each.standard_error))
 
 
 def _is_hopeless(log_ratios: Floats) -> bool:

@@ -10,7 +10,7 @@ from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.posterior import log_prior
 
-_MOST_CANDIDATES = 3000
+_MOST_CANDIDATES = 2000
 """Each costs a predictive variance, which is far dearer than a prediction."""
 
 _OUTSIDE = 0.01

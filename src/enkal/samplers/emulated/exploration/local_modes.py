@@ -7,19 +7,22 @@ knows well. Descent finds a mode however shallow the emulator makes it.
 import numpy as np
 
 from enkal.core.least_squares import LeastSquares, descended
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.posterior import log_prior
 
-_STEPS = 14
-"""Enough for a descent to reach the floor of its valley, which is all that is asked of it."""
+_STEPS, _NEGLIGIBLE_FALL = 14, 1.0
+"""Enough for a descent to come within a standard deviation of its mode, which is all that is asked of it."""
 
 _START_SD = 1.2
 """Descents start from a little wider than the prior, so that a mode in its tail is found too."""
 
-_FEWEST_STARTS, _MOST_STARTS, _WORK = 40, 400, 1.5e9
+_FEWEST_STARTS, _MOST_STARTS, _WORK = 40, 400, 5e8
 """In a large problem the starts are limited by this many multiplications a step."""
+
+_FACTORING = 100
+"""A small singular value decomposition takes as long as this many matrix products of its size."""
 
 _CAUTION = 5
 """The emulator may err by this many times the squared error that it expects."""
@@ -31,23 +34,23 @@ _USUAL_ERROR, _DECISIVE_ERROR = 3, 7
 def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Floats:
     """Where descents on the emulator end, as particles. Each has the prior centred on its own start."""
     emulator, misfit = posterior.emulator, posterior.misfit
-    count = _WORK / (emulator.interpolant.weights.size * posterior.dimension)
+    count = _WORK / (emulator.interpolant.weights.size * posterior.dimension + _FACTORING * posterior.dimension**3)
     starts = _START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
     scores = np.tile(misfit.best_scores, (len(starts), 1))
 
     def squashed(points: Floats) -> Floats:
         return emulator.parts(points)[0] * emulator.units
 
-    def cost(points: Floats) -> Floats:
-        return -misfit.log(squashed(points), scores) - log_prior(points - starts)
+    def cost(points: Floats, rows: Indices) -> Floats:
+        return -misfit.log(squashed(points), scores[rows]) - log_prior(points - starts[rows])
 
-    def expansion(points: Floats) -> LeastSquares:
+    def expansion(points: Floats, rows: Indices) -> LeastSquares:
         residuals = squashed(points)
         weights = np.sqrt(misfit.precisions(residuals))
         slopes = emulator.interpolant.jacobians(points)[:, :, :-1] * (weights * emulator.units)[:, None]
-        return LeastSquares.of(slopes, -misfit.gradient(residuals, scores)[0] / weights, points - starts)
+        return LeastSquares.of(slopes, -misfit.gradient(residuals, scores[rows])[0] / weights, points - starts[rows])
 
-    return np.hstack([descended(cost, expansion, starts, _STEPS), scores])
+    return np.hstack([descended(cost, expansion, starts, _STEPS, _NEGLIGIBLE_FALL), scores])
 
 
 def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles) -> Floats:

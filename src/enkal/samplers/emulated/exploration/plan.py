@@ -62,7 +62,7 @@ def planned(
     ]
     if latest.suspicion:
         special.append(gap_fillers(rng.standard_normal(points.shape), tried, searching - searching // 3))
-    distinct = np.unique(points[:, 0], return_index=True)[1]
+    distinct = np.unique(particles.points[:, 0], return_index=True)[1]
     rows = np.resize(rng.permutation(distinct), size - sum(map(len, special)))
     if not (latest.inflation or study.problem.stochastic):
         marginals = np.column_stack([particles.points, particles.log_density])
