@@ -128,6 +128,13 @@ def test_a_second_mode_is_never_verified(offset):
     assert sample(problem, members=60).verdict.level != "verified"
 
 
+@pytest.mark.parametrize("seed", [4, 5])
+def test_a_mode_beyond_the_first_round_is_never_verified(seed):
+    """An eighth of the posterior lies past a fold two prior sds out, which no run of these first rounds reaches."""
+    problem = problem_of(lambda x: np.abs(x[:, :3] - [2, -50, -50]), [0.5, 50, 50], 101)
+    assert ek.sample(problem, seed=seed, max_runs=600, progress=False).verdict.level != "verified"
+
+
 def test_modes_of_single_unknowns_are_never_verified_with_the_wrong_weights():
     problem = problem_of(lambda x: (x[:, :5] + 0.5) ** 2, np.ones(5), noise_sd=0.05)
     assert sample(problem, members=100).verdict.level != "verified"

@@ -58,7 +58,17 @@ def large_answer(study: Study, state: LargeState, rng: np.random.Generator) -> A
     if isinstance(prior := study.problem.prior, FittedPrior):
         verdict = verdict.noting(_of_draws(prior))
     figures = {"draws_chi_square": typical, "drift": learned.drift, "emulator_error": learned.error**0.5}
-    return drawn(study, points, draws.outputs, verdict, rng, scores, emulated=state.emulated, diagnostics=figures)
+    return drawn(
+        study,
+        points,
+        draws.outputs,
+        verdict,
+        rng,
+        scores,
+        emulated=state.emulated,
+        diagnostics=figures,
+        failures_modelled=bool(state.checked),
+    )
 
 
 def _first_guess(study: Study, proposed: Drawn, ran: Floats, rng: np.random.Generator) -> Answer:

@@ -14,6 +14,13 @@ FEWEST_CHECKED = 50
 _UNEXPLAINED = 0.1
 """Of an output's variance under the prior. An output that folds back, and so has a second solution, leaves more."""
 
+PROBES, PROBE_WIDTH = 50, 2.0
+"""The last runs are drawn from the prior with its sds multiplied by this. A mode with a few percent of the posterior
+may lie two or three prior sds out, where no run of the first round need have been, and several of these will be."""
+
+_SURPRISE, _NOISES = 0.25, 3.0
+"""No probe may miss its prediction by more than this share of the output's sd over them, plus this many noise sds."""
+
 _APART = 5.0
 """Standard errors. Two samples of one distribution differ by less in each of many thousand marginals."""
 
@@ -38,6 +45,13 @@ def explains_the_prior(fit: Fit) -> bool:
     first = fit.runs.rounds == 0
     variances = fit.runs.outputs[first].var(axis=0)
     return bool((np.mean(fit.errors[first] ** 2, axis=0) <= _UNEXPLAINED * (variances + 1)).all())
+
+
+def predicts_probes(residuals: Floats, predicted: Floats) -> bool:
+    """Given the rows of those that ran, which must be most. An output that folds back does so at some of them."""
+    if 2 * len(residuals) < PROBES:
+        return False
+    return bool((np.abs(residuals - predicted) <= _SURPRISE * residuals.std(axis=0) + _NOISES).all())
 
 
 def alike(first: Floats, second: Floats) -> bool:

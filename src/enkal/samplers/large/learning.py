@@ -1,14 +1,15 @@
 """One refit: from all runs so far to an emulator, its posterior, and the draws to run next."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from enkal.core.method import Study
 from enkal.emulator.large.fit import fitted
-from enkal.linalg.backend import Flags
+from enkal.linalg.backend import Flags, Floats
 from enkal.problem.priors.latent import latent_of
-from enkal.samplers.large.checks import alike, explains_the_prior
+from enkal.samplers.large.checks import PROBE_WIDTH, PROBES, alike, explains_the_prior
 from enkal.samplers.large.emulated_posterior import EmulatedPosterior, Sample
 from enkal.samplers.large.mending import Mending
 from enkal.samplers.large.noise import noise_view
@@ -115,6 +116,13 @@ class Refit:
             starts, sample.promised[: len(starts)], sample.noise_scores[: len(starts)]
         ).sample()
         return "" if alike(self._latent.values(sample.points), self._latent.values(explorers.points)) else "other mode"
+
+    def probes(self) -> tuple[Floats, Floats]:
+        """Points beyond the prior's usual range, and the residuals that the emulator gives if it is followed there."""
+        points = PROBE_WIDTH * self._rng.standard_normal((PROBES, self._latent.size))
+        emulator = self._fit.emulator
+        unlimited = replace(emulator, limits=np.full_like(emulator.limits, np.inf) * [[-1], [1]]).reduced(self._latent)
+        return points, unlimited.model(unlimited.along(points))[0]
 
     def made_up(self, draws: Drawn, count: int) -> Drawn:
         """`draws`, followed by the emulator's until there are `count`."""

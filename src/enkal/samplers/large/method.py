@@ -15,7 +15,7 @@ from enkal.linalg.backend import Floats
 from enkal.problem.priors.fitted import FEWEST_REALISATIONS, MOST_REALISATIONS, MOST_VALUES, FittedPrior, can_be_fitted
 from enkal.problem.problem import Problem
 from enkal.samplers.large.answer import large_answer
-from enkal.samplers.large.rounds import after_learning, after_mending
+from enkal.samplers.large.rounds import after_learning, after_mending, after_probing
 from enkal.samplers.large.schedule import default_budget, first_round
 from enkal.samplers.large.state import Drawn, LargeState
 
@@ -53,8 +53,8 @@ class LargeEmulated(Method[LargeState]):
         return default_budget(study)
 
     def runs_needed(self, state: LargeState) -> int:
-        """A draw whose mending step fails stays where it was."""
-        return 0 if state.mending else super().runs_needed(state)
+        """A draw whose mending step fails stays where it was, and probes may well lie where the model fails."""
+        return 0 if state.mending or state.probed is not None else super().runs_needed(state)
 
     def prepared(self, study: Study) -> Study:
         """The study, with a Gaussian in place of any `Draws`. Refuses one that is out of reach."""
@@ -86,7 +86,10 @@ class LargeEmulated(Method[LargeState]):
     def step(
         self, study: Study, state: LargeState, outputs: Outputs, rng: np.random.Generator
     ) -> tuple[LargeState, Diagnostics]:
-        state = (after_mending if state.mending else after_learning)(study, state, outputs, rng)
+        if state.probed is not None:
+            state = after_probing(study, state, outputs)
+        else:
+            state = (after_mending if state.mending else after_learning)(study, state, outputs, rng)
         assert state.learned is not None
         return state, {"drift": state.learned.drift, "emulator_error": math.sqrt(state.learned.error)}
 

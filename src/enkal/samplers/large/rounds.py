@@ -8,7 +8,7 @@ from enkal.core.failures import Outputs
 from enkal.core.method import Study
 from enkal.linalg.backend import Flags
 from enkal.problem.priors.latent import latent_of
-from enkal.samplers.large.checks import FEWEST_CHECKED, LARGEST_SHIFT, weighting_shift
+from enkal.samplers.large.checks import FEWEST_CHECKED, LARGEST_SHIFT, PROBES, predicts_probes, weighting_shift
 from enkal.samplers.large.learning import Refit
 from enkal.samplers.large.mending import Mending
 from enkal.samplers.large.noise import noise_view, outputs_needed
@@ -58,6 +58,15 @@ def after_mending(study: Study, state: LargeState, outputs: Outputs, rng: np.ran
     return _mending_on(study, replace(state, runs=state.runs + len(kept), draws=draws, mended=True), judged, rng)
 
 
+def after_probing(study: Study, state: LargeState, outputs: Outputs) -> LargeState:
+    assert state.learned is not None
+    assert state.probed is not None
+    noise = noise_view(study.likelihood, state.learned.viewpoint, state.learned.viewpoint_scores)
+    predicted = predicts_probes(noise.residuals(outputs.values[outputs.ok]), state.probed[outputs.ok])
+    runs = state.runs + len(state.points)
+    return replace(state, runs=runs, probed=None, doubt="" if predicted else "unexplained", done=True)
+
+
 def _extended(study: Study, state: LargeState, ran: Drawn) -> tuple[Training, Drawn]:
     """The training runs with these, and then with any from earlier studies. Also the last round of them.
 
@@ -97,12 +106,15 @@ def _after_check(study: Study, state: LargeState, refit: Refit, outputs: Outputs
     schedule, wanted = Schedule(study, state.runs), min(_EMULATED_DRAWS, _MOST_EMULATED_SCORES // state.points.shape[1])
     only_data = outputs.values.shape[1] == study.problem.observations.size
     can_emulate = only_data and outputs.ok.all() and refit.posterior.exact and wanted >= ENOUGH_DRAWS
-    if not can_emulate and state.checked < ENOUGH_DRAWS and schedule.left >= schedule.draws:
+    if not can_emulate and state.checked < ENOUGH_DRAWS and schedule.left >= schedule.draws + PROBES:
         return _learning_on(state, schedule.draws)
-    draws, state = state.draws, replace(state, doubt=refit.doubt(), done=True)
+    draws, doubt = state.draws, refit.doubt()
     if can_emulate and wanted > state.checked:
-        return replace(state, draws=refit.made_up(draws, wanted), emulated=True)
-    return state
+        state = replace(state, draws=refit.made_up(draws, wanted), emulated=True)
+    if doubt:
+        return replace(state, doubt=doubt, done=True)
+    points, predicted = refit.probes()
+    return replace(state, points=points, probed=predicted)
 
 
 def _learning_on(state: LargeState, size: int) -> LargeState:

@@ -79,7 +79,7 @@ class Learned:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LargeState(State):
-    """`points` are the first of `learned.proposed`, unless the draws are being mended.
+    """`points` are the first of `learned.proposed`, unless they mend the draws or probe for other modes.
 
     Attributes:
         runs: How many runs have been made, failed ones included.
@@ -88,6 +88,7 @@ class LargeState(State):
             or checked draws replace them.
         checked, shift: How many of those are fresh runs that confirmed the emulator, and by how many sds weighting
             them by the real model could move a marginal.
+        probed: The residuals that the emulator predicts at `points`, if those are the last probes for other modes.
         doubt: What stands in the way of calling them verified, as a key of the answer's reasons, or else "".
     """
 
@@ -102,3 +103,4 @@ class LargeState(State):
     checked: int = 0
     shift: float = 0.0
     doubt: str = ""
+    probed: Floats | None = None
