@@ -190,3 +190,10 @@ def test_a_search_with_starts_and_profiles_resumes_exactly_and_its_result_is_sav
     np.testing.assert_equal(loaded.intervals, unbroken.intervals)
     assert (np.isfinite(loaded.intervals["rate"]).all(), np.isnan(loaded.intervals["size"]).all()) == (True, True)
     assert loaded.minima[0].descents == unbroken.minima[0].descents > 1
+
+
+def test_a_model_too_rough_for_a_profile_says_so_and_its_fitted_noise_is_not_called_overstated():
+    printed = decay(lambda p: (p["size"] * np.exp(-p["rate"] * T)).round(1), noise_sd=stats.halfnorm())
+    result = least_squares(printed, profile=True)
+    assert np.isnan(result.intervals["rate"]).all()
+    assert ("too rough" in str(result.verdict), "overstated" in str(result.verdict)) == (True, False)

@@ -39,7 +39,7 @@ def answer_of(setting: Setting, state: SearchState) -> Answer:
         )
     verdict = verdict_on(setting, minima, on_bound, undetermined, is_alone(setting))
     if state.profiles and state.done and any(np.isnan(each.limit) for each in state.profiles):
-        verdict = verdict.noting("Some intervals lack an end, because the fits near it failed or did not converge.")
+        verdict = verdict.noting("Some intervals lack an end: the fits near it failed, stalled or were too rough.")
     elif state.profiles and not state.done:
         verdict = verdict.noting("The intervals are unfinished. Raise max_runs to go on.")
     return Answer(
@@ -50,12 +50,20 @@ def answer_of(setting: Setting, state: SearchState) -> Answer:
         best=point[0],
         best_outputs=best.point.outputs,
         noise_unknowns=setting.scoring.unknowns(best.point),
-        scatter=np.full(problem.observations.size, best.roughness**2),
+        scatter=_scatter(setting, best),
         error_root=slopes.uncertainty.root if slopes and slopes.uncertainty and setting.weight else None,
         report=report,
         regularization=setting.weight,
         failures_modelled=best.converged,
     )
+
+
+def _scatter(setting: Setting, best: Minimum) -> Floats:
+    """The roughness is relative to a fitted noise level, and an answer's scatter to the median of its prior."""
+    sds = np.full(setting.study.problem.observations.size, best.roughness)
+    for unknown, level in zip(setting.study.likelihood.unknown_sds, best.point.unknowns, strict=False):
+        sds[unknown.columns] *= level / unknown.reference
+    return sds**2
 
 
 def _with_unfinished(setting: Setting, state: SearchState) -> list[Minimum]:

@@ -15,6 +15,7 @@ from enkal.optimizers.multistart.minima import Minimum
 
 _TOLERANCE = 0.01  # standard errors, for each descent; its cost then errs by far less than `_CLOSE` allows
 _CLOSE = 0.05  # standard errors from the limit; interpolation does the rest
+_COARSEST = 0.25  # the same; a model whose roughness hides more than this has no profile worth its runs
 _FIRST_MOVE = 0.5  # prior sds, at the most
 _MOST_GROWTH = 3.0  # of the distance in one move, which keeps the other parameters' guesses near their valley
 _MOST_MOVES = 12
@@ -54,7 +55,10 @@ class Profile:
             move = root[:, axis] @ root / error**2 * min(_root_at(level) * error, _FIRST_MOVE)
         else:
             move = _FIRST_MOVE * np.eye(1, len(centre), axis)[0]
-        return cls(axis, direction, scale, centre)._moved_to(setting, best, centre + direction * move)
+        profile = cls(axis, direction, scale, centre)
+        if _resolution(best) > _COARSEST:
+            return profile
+        return profile._moved_to(setting, best, centre + direction * move)
 
     def held(self, setting: Setting) -> Setting:
         """The setting of its descents."""
@@ -64,11 +68,10 @@ class Profile:
         """After a round that led to `descent`."""
         if descent.outcome is None:
             return replace(self, descent=descent)
-        assert best.slopes is not None
         target, found, root = _root_at(level), descent.batch[0], math.inf
         if descent.iterate is not None:
             found = descent.iterate.best.coordinates
-            root = math.sqrt(max(descent.iterate.best.cost - best.cost, 0)) / (best.slopes.noise if best.poor else 1)
+            root = math.sqrt(max(descent.iterate.best.cost - best.cost, 0)) / _unit(best)
         if root > target and descent.outcome != "converged":  # it may be inside after all
             root = math.inf
         if root < target:
@@ -76,7 +79,7 @@ class Profile:
         else:
             profile = replace(self, outside=found, outside_root=root)
         guess = profile._guess(self, target)
-        if abs(root - target) < _CLOSE:
+        if abs(root - target) < max(_CLOSE, _resolution(best)):
             return replace(profile, descent=None, limit=float(guess[self.axis]))
         if profile.outside is None and abs(found[self.axis]) > _FURTHEST * self.scale:
             return replace(profile, descent=None, limit=self.direction * math.inf)
@@ -107,6 +110,16 @@ class Profile:
             return replace(self, descent=None, limit=float(self.inside[self.axis]))
         probing = Probing() if best.slopes is None else best.slopes.probing
         return replace(self, descent=descent_from(self.held(setting), start, probing), moves=self.moves + 1)
+
+
+def _unit(best: Minimum) -> float:
+    """A poor fit widens an interval as it does a standard error."""
+    return best.slopes.noise if best.slopes is not None and best.poor else 1.0
+
+
+def _resolution(best: Minimum) -> float:
+    """The sd that roughness gives the root of a rise, two standard errors out."""
+    return best.roughness * math.sqrt(2 * best.chi_square) / (2 * _unit(best) ** 2)
 
 
 def _root_at(level: float) -> float:
