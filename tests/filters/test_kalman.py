@@ -150,7 +150,7 @@ def test_adaptive_inflation_is_the_same_whichever_way_the_gain_is_factored(monke
     model = ek.StateSpace(0.9, np.eye(5, 20), initial=stats.norm(np.zeros(20)), noise_sd=1, model_sd=0.3)
     data = 3 * np.random.default_rng(0).standard_normal((10, 5))
     quick = ek.assimilate(model, data, ek.ExtendedKalmanFilter())
-    monkeypatch.setattr("enkal.filters.methods.gaussian.SQUARING_PAYS", 99)
+    monkeypatch.setattr("enkal.filters.methods.gain.SQUARING_PAYS", 99)
     assert quick.inflation[-1] > 1.01
     assert_allclose(ek.assimilate(model, data, ek.ExtendedKalmanFilter()).inflation, quick.inflation)
 

@@ -194,3 +194,36 @@ def test_a_gaussian_distribution_weighs_particles_as_noise_sd_does():
 def test_noise_that_a_filter_cannot_take_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("first", [np.nan, 5.2], ids=["alone", "beside a noisy one"])
+def test_an_exact_measurement_settles_a_constant_under_a_vague_prior(first):
+    data = np.column_stack([np.full(50, np.nan), np.random.default_rng(0).normal(5, 0.1, 50)])
+    data[0] = 5, first
+    track = ek.assimilate(ek.StateSpace(1, [[1], [1]], initial=stats.norm(0, 1e7), noise_sd=[0, 0.1]), data)
+    assert_allclose([track.mean - 5, track.sd], 0, atol=1e-12)
+    evidence = stats.norm(0, 1e7).logpdf(5) + np.nansum(stats.norm(5, 0.1).logpdf(data[:, 1]))
+    assert track.log_likelihood == pytest.approx(evidence)
+
+
+def test_an_exactly_measured_walk_has_its_log_likelihood_under_a_vague_prior():
+    walk = np.random.default_rng(0).normal(0, 0.01, 50).cumsum()
+    track = ek.assimilate(ek.StateSpace(1, 1, initial=stats.norm(0, 1e8), noise_sd=0, model_sd=0.01), walk)
+    evidence = stats.norm(0, 1e8).logpdf(walk[0]) + stats.norm(0, 0.01).logpdf(np.diff(walk)).sum()
+    assert track.log_likelihood == pytest.approx(evidence)
+
+
+@pytest.mark.parametrize(("noise_sd", "level"), [(10, "verified"), (60, "approximate")])
+def test_the_kalman_filter_is_not_exact_for_a_vague_angle(noise_sd, level):
+    model = ek.StateSpace(1, 1, initial=stats.norm(0, 10), noise_sd=noise_sd, model_sd=10, angles={0: 360})
+    verdict = ek.assimilate(model, ek.twin(model, 300, seed=0).observations).verdict
+    assert verdict.level == level
+    assert ("tenth of a turn" in str(verdict)) != ("is exact" in str(verdict)) == (level == "verified")
+
+
+@pytest.mark.parametrize("method", KALMAN[:2], ids=name)
+def test_two_compasses_opposite_a_vague_forecast_go_round_the_same_way(method):
+    model = ek.StateSpace(1, [[1], [1]], initial=stats.norm(0, 180), noise_sd=2, angles={0: 360})
+    track = ek.assimilate(model, [[179, 181]], method)
+    variance = 1 / (2 / 2**2 + 1 / 180**2)
+    assert (track.mean[0, 0], track.sd[0, 0] ** 2) == pytest.approx((variance * 360 / 2**2, variance))

@@ -8,6 +8,7 @@ import numpy as np
 from enkal.core.verdict import Level, Verdict
 from enkal.errors import counted
 from enkal.filters.methods.method import Innovation
+from enkal.filters.model.angles import Angles
 from enkal.filters.model.sensor import DistributionSensor, Sensor
 from enkal.linalg.backend import Floats, extremes, square_sum
 
@@ -51,6 +52,7 @@ class Health:
     very_few: int = 0
     least_size: float = math.inf
     least_size_time: int = 0
+    first_vague_angle: int = -1
     _last_sd: tuple[Floats | None, float] = (None, 0.0)
 
     def add(self, time: int, innovation: Innovation, sensor: Sensor) -> None:
@@ -116,7 +118,18 @@ class Health:
         if effective_size < self.least_size:
             self.least_size, self.least_size_time = effective_size, time
 
+    def add_angles(self, time: int, angles: Angles, sd: Floats) -> None:
+        """For a filter that takes the innovations for Gaussian."""
+        if self.first_vague_angle < 0 and angles.any_vague(sd):
+            self.first_vague_angle = time
+
     def verdict(self, promise: Verdict, remedy: str) -> Verdict:
+        if self.first_vague_angle >= 0:
+            reason = (
+                f"An angle's innovation has an sd of over a tenth of a turn, first at time step "
+                f"{self.first_vague_angle:,}, so the short way round may be the wrong one. Use ek.ParticleFilter()."
+            )
+            promise = Verdict("approximate", (reason, *(() if promise.level == "verified" else promise.reasons)))
         if not self.steps:
             return promise.lowered("approximate", "There were no data to check the filter against.")
         verdict = self._weights(self._persistence(self._size(promise, remedy), remedy), remedy)

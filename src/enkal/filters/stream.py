@@ -131,6 +131,8 @@ class Filter:
         self._health.add(self.time, innovation, sensor)
         if self._weighted:
             self._health.add_weights(self.time, innovation.effective_size)
+        elif sensor.present_angles is not None:
+            self._health.add_angles(self.time, sensor.present_angles, innovation.sd)
         if observed is None:
             return innovation
         residual, sd, ranks = innovation.residual, innovation.sd, innovation.ranks

@@ -6,7 +6,8 @@ import numpy as np
 
 from enkal.core.inflation import check_inflation
 from enkal.core.verdict import Verdict
-from enkal.filters.methods.gaussian import Gaussian, GaussianFilter, Prediction, Spread, finite
+from enkal.filters.methods.gain import Spread
+from enkal.filters.methods.gaussian import Gaussian, GaussianFilter, Prediction, finite
 from enkal.filters.methods.inflation import AdaptiveInflation, average, factor_of
 from enkal.filters.methods.method import Innovation
 from enkal.filters.model.operators import Transition

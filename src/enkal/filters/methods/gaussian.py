@@ -10,94 +10,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from enkal.errors import InputError
+from enkal.filters.methods.gain import ExactGain, Gain, Spread, short_square_sum
 from enkal.filters.methods.inflation import Memory
 from enkal.filters.methods.method import Belief, FilterMethod, Innovation
 from enkal.filters.model.operators import Operator, Transition, blown_up
 from enkal.filters.model.sensor import Sensor
 from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.backend import Floats, square_sum
-from enkal.linalg.gram import Signal
-from enkal.linalg.small import SQUARING_PAYS, compressed, inverse_of_upper, safe_root, svd
+from enkal.linalg.small import compressed
 
 MOST_VARIABLES = 10_000
-
-_NEGLIGIBLE = 1e-8
-"""The noise that stands for none, as a share of the forecast's sd. Its square is lost in round-off."""
-
-
-class Spread:
-    """A covariance. Beliefs share one for as long as it stays the same, which is how a gain is known to still hold."""
-
-    __slots__ = ("_sd", "root")
-
-    def __init__(self, root: Floats) -> None:
-        self.root = root
-        self._sd: Floats | None = None
-
-    @property
-    def sd(self) -> Floats:
-        if self._sd is None:
-            self._sd = np.sqrt(np.vecdot(columns := self.root.T, columns))
-        return self._sd
-
-
-class Gain:
-    """The part of (2.38) and (2.39) in Weissmann (2020) that does not depend on the data.
-
-    With the whitened R A' = U s V', the gain is R' U s / (1 + s^2) V' and the new root is (1 + s^2)^(-1/2) U' R.
-    Nothing is subtracted, so nothing cancels. Where little would, one Cholesky factor of the joint covariance of the
-    data and the state holds the same parts. `_inverse` takes a whitened residual to independent standard ones.
-    """
-
-    def __init__(self, before: Spread, seen: Floats, sensor: Sensor) -> None:
-        self.before, self.sensor = before, sensor
-        rank, data = seen.shape
-        self.sd = np.hypot(Spread(seen).sd, sensor.sd)
-        self.sd.setflags(write=False)
-        seen = sensor.noise.whiten(seen)
-        self._axes: Floats | None = None
-        if not (rank >= max(data, SQUARING_PAYS) and self._by_cholesky(seen, before.root)):
-            self._by_svd(seen, before.root)
-        self._standardise = sensor.whitener.dot(self._inverse) if data <= rank else None
-
-    def _by_cholesky(self, seen: Floats, root: Floats) -> bool:
-        data, joint = seen.shape[1], np.concatenate([seen, root], axis=1)
-        covariance = joint.T @ joint
-        covariance[np.diag_indices(data)] += 1
-        if (factor := safe_root(covariance)) is None:
-            return False
-        self.moves, self.after = factor[:data, data:], Spread(factor[data:, data:])
-        self.log_determinant = 2 * float(np.log(factor.diagonal()[:data]).sum())
-        self._inverse = inverse_of_upper(factor[:data, :data])
-        return True
-
-    def _by_svd(self, seen: Floats, root: Floats) -> None:
-        left, singular, self._axes = svd(seen)
-        shrink, root = np.hypot(singular, 1.0) ** -1, left.T.dot(root)
-        informed = root[: len(singular)]
-        informed *= shrink[:, None]
-        self.moves, self.after = singular[:, None] * informed, Spread(root)
-        self.log_determinant = -2 * sum(map(math.log, shrink.tolist()))
-        self._inverse, self._singular = self._axes.T * shrink, singular
-
-    def standardised(self, residual: Floats) -> tuple[Floats, float]:
-        """The residual along each axis, which times `moves` is the change to the mean, and chi-square."""
-        if self._standardise is not None:
-            along = residual.dot(self._standardise)
-            return along, _short_square_sum(along)
-        # With more data than the covariance has rank, no matrix of data by data is formed.
-        assert self._axes is not None
-        whitened = self.sensor.noise.whiten(residual[None].copy())[0]
-        along, across = whitened.dot(self._inverse), whitened - self._axes.dot(whitened).dot(self._axes)
-        return along, square_sum(across) + _short_square_sum(along)
-
-    def signal(self, residual: Floats) -> Signal:
-        along = self.standardised(residual)[0]
-        if self._axes is not None:
-            signal = self._singular**2
-            return Signal.along_axes(signal, along * np.sqrt(1 + signal))
-        shares = np.eye(len(along)) - self._inverse.T @ self._inverse
-        return Signal.of_shares(float(along @ shares @ along), shares)
 
 
 @dataclass(slots=True, eq=False)
@@ -126,7 +48,7 @@ class Gaussian(Belief):
     mean: Floats
     spread: Spread
     prediction: Prediction | None
-    gain: Gain | None
+    gain: Gain | ExactGain | None
     memory: Memory
 
     def moments(self) -> tuple[Floats, Floats]:
@@ -169,6 +91,7 @@ class GaussianFilter(FilterMethod[Gaussian]):
     ) -> tuple[Gaussian, Innovation]:
         """(2.39) of Weissmann (2020), with `observe` linearised at the forecast."""
         mean, spread, gain = belief.mean, belief.spread, belief.gain
+        angles, seen = sensor.present_angles, None
         if gain is not None and gain.before is spread and gain.sensor is sensor and sensor.observe.linear:
             expected = sensor.observe.times(mean)
         else:
@@ -177,13 +100,18 @@ class GaussianFilter(FilterMethod[Gaussian]):
             seen = sensor.present(seen)
             if not math.isfinite(square_sum(seen)):
                 raise blown_up("the result of observe", seen.ravel())
-            if sensor.exact is not None:
+            if (exact := sensor.exact) is None:
+                gain = Gain(spread, seen if angles is None else seen.copy(), sensor)  # which whitens it in place
+            else:
                 sizes = np.abs(expected) + sensor.observe.term_sizes(np.abs(mean) + spread.sd)
-                sensor = sensor.resolved(_NEGLIGIBLE * Spread(seen).sd, sensor.present(sizes) + np.abs(data))
-            gain = Gain(spread, seen, sensor)
+                sensor = sensor.resolved(np.zeros(len(data)), sensor.present(sizes) + np.abs(data))
+                gain = ExactGain(spread, seen, sensor, exact)
         residual = data - (expected if sensor.positions is None else sensor.present(expected))
-        if sensor.present_angles is not None:
-            residual = sensor.present_angles.shortest(residual)
+        if angles is not None:
+            residual = angles.shortest(residual)
+            if len(angles.indices) > 1 and angles.any_vague(gain.sd):
+                seen = sensor.present(sensor.observe.times(spread.root)) if seen is None else seen
+                residual = angles.agreeing(residual, seen, sensor.sd)
         along, chi_square = gain.standardised(residual)
         if not math.isfinite(chi_square):
             raise blown_up("the result of observe, less the data,", residual)
@@ -197,12 +125,7 @@ class GaussianFilter(FilterMethod[Gaussian]):
         return Gaussian(saved["mean"], Spread(saved["root"]), None, None, saved["memory"])
 
 
-def _short_square_sum(vector: Floats) -> float:
-    length = math.hypot(*vector.tolist())  # for a few numbers, a third of the time of a NumPy call
-    return length * length
-
-
 def finite(mean: Floats) -> Floats:
-    if not math.isfinite(_short_square_sum(mean)):
+    if not math.isfinite(short_square_sum(mean)):
         raise blown_up("the state", mean)
     return mean

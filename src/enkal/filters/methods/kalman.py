@@ -6,7 +6,8 @@ import numpy as np
 
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
-from enkal.filters.methods.gaussian import Gaussian, GaussianFilter, Prediction, Spread, finite
+from enkal.filters.methods.gain import Spread
+from enkal.filters.methods.gaussian import Gaussian, GaussianFilter, Prediction, finite
 from enkal.filters.model.operators import Operator, Transition
 from enkal.filters.model.state_space import StateSpace
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enkal.filters.methods.gaussian import Gaussian, Spread
+from enkal.filters.methods.gain import Spread
+from enkal.filters.methods.gaussian import Gaussian
 from enkal.filters.model.operators import Transition
 from enkal.filters.model.sensor import Sensor
 from enkal.linalg.backend import Flags, Floats, square_sum

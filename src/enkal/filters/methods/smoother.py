@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from enkal.filters.methods.gaussian import Gaussian, Prediction, Spread
+from enkal.filters.methods.gain import Spread
+from enkal.filters.methods.gaussian import Gaussian, Prediction
 from enkal.linalg.backend import Floats
 from enkal.linalg.small import compressed, inverse_of_upper, is_well_conditioned
 

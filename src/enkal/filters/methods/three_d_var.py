@@ -7,7 +7,8 @@ import numpy as np
 
 from enkal.core.verdict import Verdict
 from enkal.errors import InputError
-from enkal.filters.methods.gaussian import Gaussian, GaussianFilter, Spread, finite
+from enkal.filters.methods.gain import Spread
+from enkal.filters.methods.gaussian import Gaussian, GaussianFilter, finite
 from enkal.filters.model.operators import Transition
 from enkal.filters.model.state_space import StateSpace
 from enkal.linalg.roots import stated_root

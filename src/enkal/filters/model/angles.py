@@ -13,7 +13,11 @@ import numpy as np
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Array, Floats, Indices, host_floats, like, namespace, to_host
+from enkal.linalg.small import compressed
 from enkal.problem.labels import Axis
+
+_VAGUE = 0.1
+"""The sd, in turns, above which the short way round may be the wrong one. Half a turn is five of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +53,22 @@ class Angles:
     def shortest(self, differences: Array) -> Array:
         """Each at most half a turn in size."""
         return differences - self._whole_turns(differences)
+
+    def any_vague(self, sd: Floats) -> bool:
+        return bool((sd * self._per_turn(len(sd)) > _VAGUE).any())
+
+    def agreeing(self, residuals: Floats, forecast_root: Floats, noise_sd: Floats) -> Floats:
+        """Each angle's residual within half a turn of what those before it lead one to expect.
+
+        Two readings on either side of the point opposite a vague forecast would otherwise go round different ways.
+        """
+        at, residuals = self.indices, residuals.copy()
+        root, expected = compressed(forecast_root[:, at], np.diag(noise_sd[at])), np.zeros(len(at))
+        for row, column in enumerate(at):
+            surprise = math.remainder(residuals[column] - expected[row], self.turn[column])
+            residuals[column] = expected[row] + surprise
+            expected += surprise / root[row, row] * root[row]
+        return residuals
 
     def wrapped(self, rows: Floats) -> Floats:
         """Each angle within its range."""
