@@ -96,6 +96,32 @@ def test_standard_deviation_columns_come_before_bounds_and_weights(case):
     case.write(**{"obs.csv": f"obsnme,obsval,weight,obgnme,standard_deviation\n{rows}h9,0,0,all,1\n"})
     case.cut("observation data", "* observation data external\nobs.csv\n")
     assert chi_square(study(), [1, 1, 0, 0, 0]) == pytest.approx(104)
+    assert chi_square(study(goal="optimize"), [1, 1, 0, 0, 0]) == pytest.approx(8)
+
+
+def test_a_best_fit_keeps_to_the_weights_in_spite_of_obscov(case):
+    case.write(**{"noise.cov": COVARIANCE.replace("slope\nbase", "h1\nh4")})
+    case.add("++obscov(noise.cov)")
+    assert chi_square(study(goal="optimize"), np.ones(5)) == pytest.approx(case.weights @ case.weights)
+
+
+@pytest.mark.parametrize(("stated", "centre"), [("5", 5), ("", 2), ("23", 2)])
+def test_a_mean_column_centres_the_prior_if_it_is_within_the_bounds(case, stated, centre):
+    rows = f"base,none,2,-18,22,line,{stated}\nslope,log,1,1e-3,1e5,line,10\ngain,fixed,3,1,9,held,4\n"
+    case.write(**{"par.csv": f"parnme,partrans,parval1,parlbnd,parubnd,pargp,mean\n{rows}twin,fixed,2,1,9,held,\n"})
+    case.cut("parameter data", "* parameter data external\npar.csv\n")
+    file = study()
+    assert parameters(file, np.zeros((1, 2)))[0] == pytest.approx([centre, 10, 3, 2])
+    assert ("The mean of base is outside" in file.pest.remarks()[0]) == (stated == "23")
+    assert parameters(study(goal="optimize"), np.zeros((1, 2)))[0] == pytest.approx([2, 1, 3, 2])
+
+
+@pytest.mark.parametrize(("group", "costs"), [("lessflow", [0, 1]), ("GreaterFlow", [1, 0]), ("level", [1, 1])])
+def test_a_group_is_an_inequality_by_how_its_name_begins(case, group, costs):
+    case.edit("h5 10.1 1.0 late", f"h5 10.1 1.0 {group}")
+    observations = study().pest.control.observations
+    found = [abs(observations.residuals(observations.values + step)[4]) for step in (-1, 1)]
+    assert found == pytest.approx(costs)
 
 
 @pytest.mark.parametrize("parcov", ["", "++parcov(prior.cov)"])

@@ -31,14 +31,17 @@ class Group(Dataset):
 class PestData:
     """`places` has the observations' indices for each key of the data. `notes` are for the user."""
 
-    def __init__(self, control: Control, allowed: Flags) -> None:
-        """Only those that are `allowed` can count, whatever their weight."""
+    def __init__(self, control: Control, allowed: Flags, *, best_fit: bool) -> None:
+        """Only those that are `allowed` can count, whatever their weight.
+
+        A best fit has the least phi, in which standard_deviation and obscov have no part.
+        """
         self._control, self._given = control, control.observations
         given, self.notes, self.files = control.observations, list[str](), list[Path]()
         self.fitted = (given.weights > 0) & allowed
         from_weights = np.divide(1, given.weights, out=np.full(len(given.names), np.nan), where=self.fitted)
-        self.sd, self._blocks = np.where(np.isnan(given.sd), from_weights, given.sd), list[Block]()
-        self._read_covariances()
+        self.sd, self._blocks = np.where(np.isnan(given.sd) | best_fit, from_weights, given.sd), list[Block]()
+        self._read_covariances(None if best_fit else control.options.file("obscov"))
         if not self.fitted.any():
             raise InputError(f"{control.path.name} has no observation with a weight above zero, so nothing to fit")
         self.places = grouped(np.flatnonzero(self.fitted), given.groups, self._blocks)
@@ -72,11 +75,11 @@ class PestData:
         given, at = self._given, self.places[key]
         return Noise(_beyond_limits, sd=sd, data=given.values[at], lower=given.lower[at], upper=given.upper[at])
 
-    def _read_covariances(self) -> None:
+    def _read_covariances(self, path: Path | None) -> None:
         given, control = self._given, self._control
         weighted = np.flatnonzero(self.fitted)
         wanted = [given.names[at] for at in weighted]
-        if path := control.options.file("obscov"):
+        if path:
             stated = read_uncertainty(path, control.folder, wanted, given.names)
             if len(absent := weighted[np.isnan(stated.sd)]):
                 self.fitted[absent] = False

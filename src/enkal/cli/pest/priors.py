@@ -66,6 +66,15 @@ class PestPrior:
             for key, name in labels.items()
         }
 
+    def read_means(self) -> None:
+        """Centres it on the column mean, as PESTPP-IES does where that is within the bounds."""
+        given, free = self._parameters, self.free
+        usable = (given.lower <= given.mean) & (given.mean <= given.upper)
+        self.mean = self.transformed(np.where(usable, given.mean, given.initial))
+        if len(outside := free[~usable[free] & ~np.isnan(given.mean[free])]):
+            names = listing((given.names[at] for at in outside), len(outside))
+            self.notes.append(f"The mean of {names} is outside the bounds. As in PEST++, PARVAL1 takes its place.")
+
     def read_covariance(self) -> None:
         if not (path := self._control.options.file("parcov")) or not len(self.free):
             return

@@ -105,7 +105,7 @@ class PestSetup:
             names = listing((observations.names[at] for at in absent), len(absent))
             self.notes.append(f"{localizer.path.name} does not name {names}. As in PEST++, they have no weight.")
             allowed[absent] = False
-        return PestData(self.control, allowed)
+        return PestData(self.control, allowed, best_fit=self.best_fit)
 
     def _for_posterior(self, localizer: Localizer | None) -> None:
         prior, options = self.prior, self.control.options
@@ -113,6 +113,7 @@ class PestSetup:
         if (path := options.file("ies_parameter_ensemble")) and len(prior.free):
             prior.ensemble(path, self._members(), clipped=bounded)
         else:
+            prior.read_means()
             prior.read_covariance()
             if localizer and prior.blocks:  # a taper can place only values that move one by one
                 prior.drawn(self._members() or _REALISATIONS, truncated=bounded)

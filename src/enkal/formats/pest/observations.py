@@ -14,7 +14,7 @@ from enkal.linalg.backend import Flags, Floats
 _COLUMNS = ("obsnme", "obsval", "weight", "obgnme")
 _ALIASES = {"name": "obsnme", "value": "obsval", "group": "obgnme"}
 _EQUATION_COLUMNS = ("pilbl", "equation", "weight", "obgnme")
-_LESS, _GREATER = ("l_", "less_", "lessthan", "<@"), ("g_", "greater_", "greaterthan", ">@")
+_LESS, _GREATER = ("l_", "less", "<@"), ("g_", "greater", ">@")
 _TERM = re.compile(r"\s*([+-]?)\s*([^\s*]+)\s*\*\s*(?:log\s*\(\s*([^\s()]+)\s*\)|(\S+))\s*", re.I)
 
 

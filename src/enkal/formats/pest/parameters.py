@@ -21,6 +21,7 @@ class Parameters:
 
     `parents` has the index of the parameter that each follows, which is its own unless it is tied. `sd` is NaN where
     no standard_deviation is stated, and is that of the decimal logarithm where `log` holds. `commands` is DERCOM.
+    `mean` is NaN where none is stated too, but is never a logarithm.
     """
 
     names: list[str]
@@ -34,6 +35,7 @@ class Parameters:
     upper: Floats
     scale: Floats
     offset: Floats
+    mean: Floats
     sd: Floats
     commands: Floats
 
@@ -90,6 +92,7 @@ def read_parameters(sections: Sections, options: Options) -> Parameters:
         upper=column("parubnd"),
         scale=column("scale", 1.0),
         offset=column("offset", 0.0),
+        mean=column("mean", np.nan),
         sd=column("standard_deviation", np.nan),
         commands=column("dercom", 1.0),
     )
