@@ -1,6 +1,8 @@
 """Whether the descents so far give good reason to think that the lowest minimum is the best one."""
 
 from enkal.optimizers.gauss_newton.setting import Setting
+from enkal.optimizers.linearization.optimality import UNCOMMON
+from enkal.optimizers.linearization.space import without_edges
 from enkal.optimizers.multistart.minima import Minimum, best_of
 
 _UNBEATABLE = 1.0  # a chi-square. No fit has one below 0, so none is better by as much as a standard error
@@ -12,7 +14,8 @@ _DETERMINED = 5.0  # prior sds; a larger standard error suggests a plateau, from
 _WEAK = 1.5  # a spread: such a fit leaves a third of the data's variance, and may have missed the signal
 
 # The more signs there are that a better minimum could hide, the more starts must agree, and the more must be made.
-_AGREEING, _IN_ALL = (2, 3, 3, 4), (2, 4, 12, 24)
+_AGREEING, _IN_ALL = (2, 3, 3, 4), (2, 8, 12, 24)
+_WITH_RIVALS = 4  # starts in all, at the least, once there is known to be another minimum
 _MANY = 8  # starts; if it takes more to reach the best twice, twice is not enough
 _NEVER = 8  # starts that go side by side, where no agreement would settle it and the search can only keep looking
 
@@ -53,10 +56,13 @@ def starts_lacking(setting: Setting, minima: list[Minimum]) -> int:
     is_suspect, is_weak = best.poor or best.patterned, best.spread < _WEAK
     if is_suspect and is_weak and has_rivals:
         return _NEVER
-    signs = sum([is_suspect, is_weak, best.oscillates, is_suspect and has_rivals])
+    # Where parameters offset each other far out in the prior's tail, they often stand in for a feature that was missed.
+    scores = without_edges(setting.study.problem, setting.space.scores(best.point.coordinates))
+    is_remote = setting.study.problem.prior.tail_probability(scores) < UNCOMMON
+    signs = sum([is_suspect or is_remote, is_weak, best.oscillates, is_suspect and has_rivals])
     needed, least = _AGREEING[signs], _IN_ALL[signs]
     if has_rivals:
-        least = max(least, _IN_ALL[1])
+        least = max(least, _WITH_RIVALS)
     if starts > _MANY:  # the best has a small basin, so a better one may have too
         needed = max(needed, _AGREEING[1])
     if not best.scanned:
