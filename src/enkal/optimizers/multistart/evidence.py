@@ -17,6 +17,7 @@ _WEAK = 1.5  # a spread: such a fit leaves a third of the data's variance, and m
 _AGREEING, _IN_ALL = (2, 3, 3, 4), (2, 8, 12, 24)
 _WITH_RIVALS = 4  # starts in all, at the least, once there is known to be another minimum
 _MANY = 8  # starts; if it takes more to reach the best twice, twice is not enough
+_MANY_RIVALS = 4  # other minima; among so many, residuals that are suspect point to one more
 _NEVER = 8  # starts that go side by side, where no agreement would settle it and the search can only keep looking
 
 
@@ -52,16 +53,16 @@ def starts_lacking(setting: Setting, minima: list[Minimum]) -> int:
     best, starts = minima[best_of(minima)], sum(each.independent for each in minima)
     if needs_no_rival(setting, best):
         return 0
-    has_rivals = any(each.converged and not each.ties_with(best) for each in minima)
+    rivals = sum(each.converged and not each.ties_with(best) for each in minima)
     is_suspect, is_weak = best.poor or best.patterned, best.spread < _WEAK
-    if is_suspect and is_weak and has_rivals:
+    if is_suspect and rivals >= (1 if is_weak else _MANY_RIVALS):
         return _NEVER
     # Where parameters offset each other far out in the prior's tail, they often stand in for a feature that was missed.
     scores = without_edges(setting.study.problem, setting.space.scores(best.point.coordinates))
     is_remote = setting.study.problem.prior.tail_probability(scores) < UNCOMMON
-    signs = sum([is_suspect or is_remote, is_weak, best.oscillates, is_suspect and has_rivals])
+    signs = sum([is_suspect or is_remote, is_weak, best.oscillates, is_suspect and rivals > 0])
     needed, least = _AGREEING[signs], _IN_ALL[signs]
-    if has_rivals:
+    if rivals:
         least = max(least, _WITH_RIVALS)
     if starts > _MANY:  # the best has a small basin, so a better one may have too
         needed = max(needed, _AGREEING[1])
