@@ -21,13 +21,14 @@ validation:
   anchors: warn
 nav:
   - Start: [index.md, getting-started.md, examples.md, choosing.md, terms.md, troubleshooting.md]
-  - Problems: [problems.md, noise.md, fields.md, models.md, eit.md]
+  - Problems: [problems.md, priors.md, noise.md, fields.md, models.md, eit.md]
   - Results: [verdicts.md, plots.md, predictions.md]
-  - Running models: [command-line.md, study-file.md, programs.md, workers.md, store.md]
+  - The command line: [command-line.md, study-file.md, tables.md, pest.md]
+  - Running models: [programs.md, templates.md, workers.md, clusters.md, store.md, reuse.md]
   - Sampling: [sampling.md, exact-samplers.md, particle-samplers.md]
   - Best fits: [optimizing.md, eki.md]
   - Learning: [learning.md, one-shot.md]
-  - Large problems: [localization.md, large-ensembles.md]
+  - Large problems: [large-problems.md, localization.md, large-ensembles.md]
   - Filters: [filtering.md, filter-methods.md]
   - Measurements: [benchmarks.md, claims.md]
   - Reference: [methods.md, api.md, architecture.md]

@@ -28,7 +28,7 @@ def simulate(p):
     return {"in_bed": infected, "R0": p["beta"] / p["gamma"]}  # R0 has no data, so it is a forecast
 
 
-problem = ek.Problem(simulate, prior=PRIOR, data={"in_bed": IN_BED}, noise_sd=stats.halfnorm(scale=50))
+problem = ek.Problem(simulate, prior=PRIOR, data={"in_bed": IN_BED}, noise=ek.Noise.negative_binomial())
 
 
 def draw(posterior, path):

@@ -53,7 +53,7 @@ def finds_the_clearance(number):
 
 
 def finds_the_infection_rate(number):
-    assert number("\nbeta") == pytest.approx(1.67, abs=0.02)
+    assert number("\nbeta") == pytest.approx(1.73, abs=0.02)
 
 
 def fits_the_tanks_voltages(number):

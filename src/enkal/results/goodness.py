@@ -21,6 +21,9 @@ will do, as no one datum can then drag the fit."""
 _MOST_DIRECTIONS = 30
 """Beyond these, a fit seldom has the freedom to follow one datum."""
 
+_ROUND_OFF = 1e-6
+"""An error under this share of its datum may be single precision's, and is no outlier even in an exact fit."""
+
 _FEWEST_FOR_SPREAD, _WORSE_THAN_CONSTANT = 5, 1.5
 """With that many data, errors of that many times their own sd do not come by chance."""
 
@@ -108,10 +111,10 @@ class GoodnessOfFit:
         return verdict
 
     def _with_outliers(self, verdict: Verdict, dimension: int) -> Verdict:
-        found = outliers(self.residuals, self._directions(dimension))
-        if not found:
-            return verdict
         observations = self._observations
+        matters = np.abs(self._errors) > _ROUND_OFF * np.abs(observations.values)
+        if not (found := [at for at in outliers(self.residuals, self._directions(dimension)) if matters[at]]):
+            return verdict
         named = listing((f"{observations.label(at)} = {observations.values[at]:.6g}" for at in found), len(found))
         lead, them = ("An outlier", "it") if len(found) == 1 else (f"{len(found)} outliers", "them")
         return stressed(

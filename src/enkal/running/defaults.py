@@ -14,7 +14,7 @@ from enkal.problem.layout import entry_name
 from enkal.problem.likelihoods.general import NoiseLikelihood
 from enkal.problem.problem import Problem
 from enkal.problem.truncation import with_truncated_prior
-from enkal.samplers.emulated.method import MOST_PARAMETERS, Emulated, obstacle
+from enkal.samplers.emulated.method import MOST_PARAMETERS, Emulated, is_small
 from enkal.samplers.kalman.esmda import ESMDA
 from enkal.samplers.large.method import LargeEmulated, is_within_reach
 
@@ -30,7 +30,7 @@ def default_method(goal: Goal | None, study: Study | None = None) -> Method[Any]
 
     Without a study it is the one for problems of ordinary size, by whose name a store knows every default.
     """
-    if study and goal != "best fit" and obstacle(study.problem) and not study.problem.stochastic:
+    if study and goal != "best fit" and not (is_small(study.problem) or study.problem.stochastic):
         return _large_sampler(study.problem)
     if study is None or goal != "best fit" or not outnumbered(study):
         return GaussNewton() if goal == "best fit" else Emulated()
@@ -85,7 +85,7 @@ def study_for(problem: Problem, method: Method[Any], members: int | None, regula
     problem = _within_limits(problem, method)
     drawn = problem.prior.members
     if members is None:
-        is_replaced = method == Emulated() and obstacle(problem)
+        is_replaced = method == Emulated() and not is_small(problem)
         members = drawn or (_large_sampler(problem) if is_replaced else method).default_members(problem)
     held = problem.observations.layout.size + min(problem.prior.size, _SURELY_IN_MEMORY)
     members = checked_size("members", members, 2, MOST_MEMBERS, held)

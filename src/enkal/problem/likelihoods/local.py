@@ -208,5 +208,6 @@ def best_scores(likelihood: NoiseLikelihood, outputs: Floats, start: Floats, reg
         ahead, behind = np.split(costs[1:], 2)
         return costs[0] + regularization * scores @ scores / 2, (ahead - behind) / (2 * _STEP) + regularization * scores
 
-    bounds = optimize.Bounds(-LARGEST_SCORE, LARGEST_SCORE)
-    return optimize.minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13}).x
+    # With bounds, the first step would be the whole gradient, which can overshoot so far that the search gives up.
+    found = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-13})
+    return np.clip(found.x, -LARGEST_SCORE, LARGEST_SCORE)

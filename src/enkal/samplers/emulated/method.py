@@ -75,10 +75,10 @@ class Emulated(Method[EmulatedState]):
         return state.runs is not None and bool(state.runs.ok.any())
 
     def start(self, study: Study, rng: np.random.Generator) -> EmulatedState:
-        if why := obstacle(study.problem):
+        if not is_small(study.problem):  # any other such problem has gone to the default for large ones
             raise InputError(
-                f"stochastic=True needs an emulator, but {why}. "
-                "Or fix the model's seed and add its scatter to the noise"
+                f"stochastic=True needs a prior made of distributions, at most {MOST_PARAMETERS} parameters and at "
+                f"most {MOST_DATA:,} data. Otherwise fix the model's seed, and add its scatter to the noise"
             )
         return _exploring(study, EmulatedState(points=np.empty(0)), rng)
 
@@ -123,17 +123,10 @@ class Emulated(Method[EmulatedState]):
         return emulated_answer(study, state, rng)
 
 
-def obstacle(problem: Problem) -> str:
-    """Why the problem cannot be emulated in this way, if it cannot."""
-    if problem.prior.members:
-        return "Draws have no density. A prior made of distributions could be verified"
-    if problem.prior.size > MOST_PARAMETERS:
-        return (
-            f"only up to {MOST_PARAMETERS} parameters can be verified. Fewer, such as a field's leading modes, could be"
-        )
-    if problem.observations.layout.size > MOST_DATA:
-        return f"only up to {MOST_DATA:,} outputs can be verified. Return fewer, or averages of them"
-    return ""
+def is_small(problem: Problem) -> bool:
+    """Whether this sampler can take the problem. `Draws` have no density, so it never takes those."""
+    sizes_allow = problem.prior.size <= MOST_PARAMETERS and problem.observations.layout.size <= MOST_DATA
+    return sizes_allow and not problem.prior.members
 
 
 def _replicates(problem: Problem) -> int:

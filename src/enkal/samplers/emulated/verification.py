@@ -26,7 +26,7 @@ by a tenth of an sd."""
 _MOST_UNEXPLORED = 0.01
 """A few of the hundreds of descents end somewhere odd whatever the emulator, so none at all would be too strict."""
 
-_GROWING_ALLOWANCE, _MOST_HIDDEN_ALLOWANCE = 1.5, 4
+_GROWING_ALLOWANCE, _MOST_HIDDEN_ALLOWANCE = 2, 4
 """Each stage whose probes found nothing shows that the emulator overstates its error far away. So from the third
 on, both limits grow by the first factor; that on hidden mass by the second at most."""
 
