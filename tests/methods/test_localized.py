@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -92,7 +94,7 @@ def test_scalars_lognormal_fields_failures_and_unknown_noise_go_together():
     assert error(np.log(result.samples["k"]).mean(axis=0)) < 0.7
 
 
-@pytest.mark.parametrize("solve", [ek.sample, ek.optimize])
+@pytest.mark.parametrize("solve", [partial(ek.sample, method=ek.ESMDA()), ek.optimize])
 def test_a_resumed_study_equals_an_unbroken_one(solve, tmp_path):
     stated = problem(ek.Draws(FIELD.draw(40, 1)))
     solve(stated, seed=0, max_runs=80, store=tmp_path)

@@ -58,7 +58,7 @@ def test_forecasts_are_kept_and_never_fitted():
         ({"prior": stats.norm}, "Call it with its parameters"),
         ({"prior": {"a": 3.0}}, r"prior\['a'\] must be a SciPy distribution"),
         ({"prior": [stats.norm(), stats.norm()]}, "Put several in a dict"),
-        ({"prior": stats.dirichlet([1, 2])}, "must be a SciPy distribution of one variable"),
+        ({"prior": stats.wishart(3, np.eye(2))}, "must be a SciPy distribution of one variable"),
         ({"prior": {}}, "prior needs at least one entry"),
         ({"prior": stats.norm(0, [1, 0])}, "prior has invalid parameters"),
         ({"prior": stats.Normal(mu=0, sigma=-1)}, "prior has invalid parameters"),

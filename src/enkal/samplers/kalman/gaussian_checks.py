@@ -85,8 +85,7 @@ def gaussian_verdict(study: Study, points: Floats, outputs: Floats) -> Verdict:
         verdict = verdict.noting("With under two members for each parameter, sampling error is large. Use more.")
     if len(points) < study.members:
         verdict = verdict.noting("If the model fails in a region, the draws keep further from it than they should.")
-    residuals = study.likelihood.residuals(outputs)
-    chi_square = -2 * study.likelihood.squares.log(residuals)
+    chi_square = -2 * study.likelihood.squares.log(study.likelihood.residuals(outputs))
     # In a posterior, chi-square exceeds its least value by about one for each direction that the data inform,
     # and varies further where the prior pulls against the data.
     informed = min(prior.dimension, observations.size, study.members)

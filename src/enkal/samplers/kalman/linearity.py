@@ -17,7 +17,8 @@ def regression(points: Floats, outputs: Floats) -> tuple[Floats, Floats]:
     """The least-squares slope of `outputs`, with a row for each coordinate, and the anomalies that it leaves."""
     anomalies, varying = points - points.mean(axis=0), outputs - outputs.mean(axis=0)
     slope = np.linalg.pinv(anomalies, rtol=1e-12) @ varying
-    return slope, varying - anomalies @ slope
+    varying -= anomalies @ slope
+    return slope, varying
 
 
 def can_regress(study: Study, points: Floats) -> bool:
@@ -51,7 +52,7 @@ def with_nonlinearity(
     rows = slice(None, None, max(1, len(points) // max(_MOST_ROWS, 4 * points.shape[1])))
     residuals = scaled_residuals(study, outputs[rows])
     _, unexplained = regression(study.problem.prior.scores(points[rows]), residuals)
-    error = float(np.std(np.vecdot(unexplained, residuals - unexplained / 2)))
+    error = float(np.std(np.vecdot(unexplained, residuals) - np.vecdot(unexplained, unexplained) / 2))
     measure = f"Over the draws, treating the model as linear changes the log-likelihood by {error:.2g} (sd)."
     if error > most:
         return verdict.lowered("unreliable", f"{measure} That is too nonlinear for this method. Use ek.SMC().")
