@@ -1,5 +1,6 @@
 """One stage of the default sampler: refit the emulator, sample it, then stop or plan the next runs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +28,9 @@ _RESOLVED = 0.1
 """An emulator that predicts all but this share of its runs' variance would show a place that fits far better."""
 
 
-def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tuple[EmulatedState, Floats]:
+def advanced(
+    study: Study, state: EmulatedState, rng: np.random.Generator, judge: Callable[..., EmulatedState] = judged
+) -> tuple[EmulatedState, Floats]:
     """The state after a stage's runs are in, and the next stage's points."""
     assert state.runs is not None
     last, size = state.approximation, planned_size(study)
@@ -63,7 +66,7 @@ def advanced(study: Study, state: EmulatedState, rng: np.random.Generator) -> tu
     )
     state = replace(state, approximation=latest)
     if last and last.exact_stages:
-        state = judged(study, state, training, posterior, errors.typical, rng)
+        state = judge(study, state, training, posterior, errors.typical, rng)
     if state.done:
         return state, state.points[:0]
     return planned(study, state, posterior, particles, errors, (modes, modes_unresolved), rng)
