@@ -296,8 +296,29 @@ CASES = {
 }
 
 
+def tempered(log_likelihood, size, particles, moves, rng):
+    """Draws under a standard normal prior, and their log-likelihoods: slow tempering, differential-evolution moves."""
+    z = rng.standard_normal((particles, size))
+    log_l, power, scale = log_likelihood(z), 0.0, 0.5
+    while power < 1:
+        step = 1 - power
+        while (w := np.exp(step * (log_l - log_l.max()))).sum() ** 2 < 0.5 * (log_l > -1e200).sum() * (w @ w):
+            step *= 0.7
+        power = min(power + step, 1.0) if step < 1 - power else 1.0
+        kept = rng.choice(particles, particles, p=w / w.sum())
+        z, log_l = z[kept], log_l[kept]
+        for _ in range(moves * (4 if power == 1 else 1)):
+            gain = np.where(rng.random((particles, 1)) < 0.15, 1, scale * np.exp(rng.normal(0, 0.8, (particles, 1))))
+            new = z + gain * (z[rng.permutation(particles)] - z[rng.permutation(particles)])
+            new_l = log_likelihood(new)
+            taken = power * (new_l - log_l) + 0.5 * (z**2 - new**2).sum(axis=1) > np.log(rng.random(particles))
+            z[taken], log_l[taken] = new[taken], new_l[taken]
+            scale *= np.exp(taken.mean() - 0.3)
+    return z, log_l
+
+
 def reference(case, particles=30_000, moves=30):
-    """Draws of the scored columns, by slow tempering with differential-evolution moves on the model itself."""
+    """Draws of the scored columns, from the model itself."""
     rng = np.random.default_rng(0)
     size = len(case.prior.mean()) if case.informed is None else case.informed.shape[1]
     unknown = hasattr(case.noise_sd, "ppf")
@@ -313,22 +334,7 @@ def reference(case, particles=30_000, moves=30):
             squares = np.square(case.forward(u) - case.data).sum(axis=1)
             return np.nan_to_num(-0.5 * squares / sd**2 - len(case.data) * np.log(sd), nan=-1e200, neginf=-1e200)
 
-    z = rng.standard_normal((particles, size + unknown))
-    log_l, power, scale = log_likelihood(z), 0.0, 0.5
-    while power < 1:
-        step = 1 - power
-        while (w := np.exp(step * (log_l - log_l.max()))).sum() ** 2 < 0.5 * (log_l > -1e200).sum() * (w @ w):
-            step *= 0.7
-        power = min(power + step, 1.0) if step < 1 - power else 1.0
-        kept = rng.choice(particles, particles, p=w / w.sum())
-        z, log_l = z[kept], log_l[kept]
-        for _ in range(moves * (4 if power == 1 else 1)):
-            gain = np.where(rng.random((particles, 1)) < 0.15, 1, scale * np.exp(rng.normal(0, 0.8, (particles, 1))))
-            new = z + gain * (rng.permutation(z) - rng.permutation(z))
-            new_l = log_likelihood(new)
-            taken = power * (new_l - log_l) + 0.5 * (z**2 - new**2).sum(axis=1) > np.log(rng.random(particles))
-            z[taken], log_l[taken] = new[taken], new_l[taken]
-            scale *= np.exp(taken.mean() - 0.3)
+    z, _ = tempered(log_likelihood, size + unknown, particles, moves, rng)
     u, sd = values(z)
     columns = [u]
     if case.informed is not None:

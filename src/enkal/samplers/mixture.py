@@ -35,17 +35,18 @@ class Mixture:
     @cached_property
     def roots(self) -> tuple[Floats, Floats]:
         roots = np.linalg.cholesky(self.covariances)
-        return roots, np.linalg.inv(roots).mT
+        return roots, np.linalg.inv(roots)
 
     def whitened(self, points: Floats) -> Floats:
-        return (points - self.means[:, None]) @ self.roots[1]
+        """(components, points, coordinates). The points lie last in memory, where NumPy is several times faster."""
+        return (self.roots[1] @ (np.ascontiguousarray(points.T) - self.means[:, :, None])).mT
 
     def by_component(self, points: Floats) -> Floats:
         """The log of each component's share of the density, (components, points), up to one constant."""
         whitened = self.whitened(points)
         scale = np.log(self.shares) - np.log(np.diagonal(self.roots[0], axis1=1, axis2=2)).sum(axis=1)
         power = (self.degrees + points.shape[1]) / 2
-        return scale[:, None] - power * np.log1p(np.vecdot(whitened, whitened) / self.degrees)
+        return scale[:, None] - power * np.log(1 + np.einsum("knd,knd->kn", whitened, whitened) / self.degrees)
 
     def log_density(self, points: Floats) -> Floats:
         parts = self.by_component(points)
@@ -59,12 +60,12 @@ class Mixture:
         return float(special.gammaln(half + size) - special.gammaln(half) - size * np.log(self.degrees * np.pi))
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        component = rng.permutation(resample(self.shares, count, rng))
+        counts = np.bincount(resample(self.shares, count, rng), minlength=len(self.shares))
         steps = rng.standard_normal((count, self.means.shape[1]))
         steps *= np.sqrt(self.degrees / rng.chisquare(self.degrees, (count, 1)))
-        for index, root in enumerate(self.roots[0]):
-            steps[component == index] = self.means[index] + steps[component == index] @ root.T
-        return steps
+        for size, end, mean, root in zip(counts, np.cumsum(counts), self.means, self.roots[0], strict=True):
+            steps[end - size : end] = mean + steps[end - size : end] @ root.T
+        return steps[rng.permutation(count)]
 
 
 def fit_mixture(points: Floats, rng: np.random.Generator, detail: int = 1) -> Mixture:
@@ -86,12 +87,12 @@ def fit_mixture(points: Floats, rng: np.random.Generator, detail: int = 1) -> Mi
 
 def _fitted(points: Floats, single: Mixture, components: int, rng: np.random.Generator) -> Mixture:
     # Seeds far from each other, so that a small separate mode gets a component of its own.
-    whitened = single.whitened(points)[0]
-    distances = [np.square(whitened - whitened[0]).sum(axis=1)]
+    whitened = single.whitened(points)[0].T
+    distances = [np.square(whitened - whitened[:, :1]).sum(axis=0)]
     for _ in range(components - 1):
         nearest = np.min(distances, axis=0) + 1e-300
-        distances.append(np.square(whitened - whitened[resample(nearest / nearest.sum(), 1, rng)]).sum(axis=1))
-    mixture = _maximised(points, np.eye(components)[np.argmin(distances, axis=0)].T)
+        distances.append(np.square(whitened - whitened[:, resample(nearest / nearest.sum(), 1, rng)]).sum(axis=0))
+    mixture = _maximised(points, np.eye(components)[:, np.argmin(distances, axis=0)])
     for _ in range(4 + points.shape[1] // 4):
         mixture = _maximised(points, special.softmax(mixture.by_component(points), axis=0))
     return mixture
@@ -101,8 +102,8 @@ def _maximised(points: Floats, responsibility: Floats) -> Mixture:
     responsibility = responsibility[responsibility.sum(axis=1) >= 1]
     counts, dimension = responsibility.sum(axis=1), points.shape[1]
     means = responsibility @ points / counts[:, None]
-    anomalies = points - means[:, None]
-    scatter = (anomalies * responsibility[:, :, None]).mT @ anomalies
+    anomalies = np.ascontiguousarray(points.T) - means[:, :, None]
+    scatter = (anomalies * responsibility[:, None]) @ anomalies.mT
     pooled = scatter.sum(axis=0) / counts.sum()
     # A component with few points leans on the others' shape.
     lean = np.where(counts < 4 * dimension, dimension, 0.01)[:, None, None]
