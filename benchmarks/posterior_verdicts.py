@@ -1,4 +1,4 @@
-"""How often the default sampler's verdict is wrong, on random oscillating, narrow, multimodal and badly scaled problems.
+"""How often the default sampler's verdict is wrong, on the random problems of `random_problems`.
 
 The reference is a population of tempered chains on the model itself. A short one is replaced by one with far more work
 if it disagrees with the answer, or if the true parameters fit better than all its draws. With --cache, references and

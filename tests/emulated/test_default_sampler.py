@@ -270,3 +270,36 @@ def test_failures_are_judged_over_the_whole_first_stage_however_small_its_rounds
         assert ek.sample(problem(0), members=2, max_runs=40, seed=seed).runs >= 20
     with pytest.raises(ek.FailedRunsError):
         ek.sample(problem(9), members=2, seed=0)
+
+
+def test_two_peaks_with_the_same_priors_are_found_in_either_order():
+    t = np.linspace(0, 1, 40)
+
+    def forward(p):
+        return np.sum(p["height"][..., None] / (1 + ((t - p["place"][..., None]) / 0.1) ** 2), axis=1)
+
+    data = forward({"height": np.array([[1.0, 2.5]]), "place": np.array([[0.3, 0.7]])})[0]
+    prior = {"height": stats.lognorm(np.full(2, 0.7)), "place": stats.uniform(np.zeros(2), 1)}
+    result = ek.sample(ek.Problem(forward, prior=prior, data=data, noise_sd=0.01, vectorized=True), seed=0)
+    assert result.verdict.level == "verified"
+    assert np.mean(result.samples["place"][:, 0] < 0.5) == pytest.approx(0.5, abs=0.08)
+
+
+@pytest.mark.parametrize("bounds", [None, (0, np.inf)])
+def test_the_evidence_is_that_of_the_closed_form(bounds):
+    x, data, sd = np.array([1.0, 2, 3]), np.array([-0.1, 0.3, 0.2]), 0.3
+    exact = stats.multivariate_normal(cov=4 * np.outer(x, x) + sd**2 * np.eye(3)).logpdf(data)
+    if bounds:  # the posterior's share that is positive, over the prior's
+        exact += np.log(2 * stats.norm.cdf(x @ data / sd**2 / np.sqrt(x @ x / sd**2 + 1 / 4)))
+    problem = ek.Problem(lambda slope: slope * x, prior=stats.norm(0, 2), data=data, noise_sd=sd, bounds=bounds)
+    found = ek.sample(problem, seed=0).diagnostics
+    assert found["log_evidence_sd"] < 0.03
+    assert found["log_evidence"] == pytest.approx(exact, abs=4 * found["log_evidence_sd"])
+
+
+def test_the_evidence_under_counts_is_that_of_quadrature():
+    counts, rates, prior = np.array([3, 7, 4, 6]), np.linspace(0.01, 30, 3000), stats.lognorm(1, scale=3)
+    exact = np.log(np.trapezoid(prior.pdf(rates) * stats.poisson.pmf(counts, rates[:, None]).prod(axis=1), rates))
+    problem = ek.Problem(lambda rate: np.full(4, rate), prior=prior, data=counts, noise=ek.Noise(stats.poisson))
+    found = ek.sample(problem, seed=0).diagnostics
+    assert found["log_evidence"] == pytest.approx(exact, abs=min(4 * found["log_evidence_sd"], 0.1))

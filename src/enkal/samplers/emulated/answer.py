@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from enkal.core.method import Answer, Study
+from enkal.core.method import Answer, Diagnostics, Study
 from enkal.core.verdict import Verdict
 from enkal.emulator.predictions import emulate_outputs, kept_draws
 from enkal.errors import listing
@@ -10,10 +10,11 @@ from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
 from enkal.problem.truncation import as_run
 from enkal.samplers.emulated.check import LARGEST_SHIFT
+from enkal.samplers.emulated.evidence import evidence
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
 from enkal.samplers.emulated.state import Approximation, EmulatedState, Runs
 from enkal.samplers.emulated.training import TrainingSet
-from enkal.samplers.emulated.verification import MOST_PAST_EDGE, is_explored
+from enkal.samplers.emulated.verification import MOST_PAST_EDGE, importance_ratios, is_explored
 
 _ROUGH_FORECAST = 0.3
 """An emulator's error of this share of a forecast's sd would show in its intervals."""
@@ -50,7 +51,16 @@ def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator
         noise_unknowns=unknowns,
         scatter=training.scatter.variances if training.scatter else None,
         failures_modelled=True,
+        diagnostics=_evidence(study, state, runs) if verdict.level == "verified" else {},
     )
+
+
+def _evidence(study: Study, state: EmulatedState, runs: Runs) -> Diagnostics:
+    """From the draws that the check used, which are the last."""
+    assert state.draws is not None
+    assert state.check is not None
+    checked = slice(-state.check.runs, None)
+    return evidence(study, importance_ratios(study, runs, state.draws)[checked], state.draws.normalizer_errors[checked])
 
 
 def _predictions(study: Study, runs: Runs, draws: Floats, rng: np.random.Generator) -> tuple[Floats, list[str]]:
@@ -109,8 +119,8 @@ def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
     verdict = Verdict("approximate" if state.done and settled else "unreliable", (reason,))
     if state.outcome == "stalled":
         return verdict.noting(
-            "More runs stopped improving the emulator. The model may be rough or jump: tighten its solver's "
-            "tolerances, or declare stochastic=True if it is random."
+            "More runs stopped improving the emulator. ek.optimize measures whether the model is rough, and names "
+            "parameters that the data do not tell apart. If the model is random, declare stochastic=True."
         )
     return verdict
 

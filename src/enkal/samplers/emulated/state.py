@@ -77,6 +77,7 @@ class Draws:
         stages: The stage whose emulator gave each.
         particles: Their parameters, and the scores of the noise's unknowns.
         log_densities: Their normalised density under that emulator.
+        normalizer_errors: The standard error of the logarithm of the constant that normalised it.
         positions: Where each of their coordinates and that density lie among its particles, as normal scores.
     """
 
@@ -84,6 +85,7 @@ class Draws:
     stages: Indices
     particles: Floats
     log_densities: Floats
+    normalizer_errors: Floats
     positions: Floats
 
     def joined(self, later: "Draws") -> "Draws":

@@ -76,7 +76,7 @@ def judged(
     if draws is None:
         enough = latest.exact_stages > _STOCHASTIC_STAGES * (1 if latest.drift < LARGEST_SHIFT else 3)
         return replace(state, done=True, outcome="stochastic") if enough else state
-    log_ratios = _log_posterior(study, runs, draws) - draws.log_densities
+    log_ratios = importance_ratios(study, runs, draws)
     state = replace(state, check=(found := _latest_check(draws, log_ratios, expected_error)))
     passed = found.runs >= _FEWEST_CHECKED and found.shift < LARGEST_SHIFT and not found.is_heavy_tailed
     if passed and latest.drift < LARGEST_SHIFT and latest.past_edge < MOST_PAST_EDGE and is_explored(latest):
@@ -111,13 +111,13 @@ def judged(
     return state
 
 
-def _log_posterior(study: Study, runs: Runs, draws: Draws) -> Floats:
-    """The true one at each draw, up to a constant."""
+def importance_ratios(study: Study, runs: Runs, draws: Draws) -> Floats:
+    """At each draw, the logarithm of the prior times the true likelihood, over the emulated posterior."""
     log_density, ran = np.full(len(draws.rows), -np.inf), runs.ok[draws.rows]
     particles = draws.particles[ran]
     log_likelihood = study.likelihood.log(runs.values_of(draws.rows[ran]), particles[:, runs.points.shape[1] :])
     log_density[ran] = log_prior(particles) + log_likelihood
-    return log_density
+    return log_density - draws.log_densities
 
 
 def _latest_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Check:

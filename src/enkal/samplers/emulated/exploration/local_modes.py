@@ -7,6 +7,7 @@ knows well. Descent finds a mode however shallow the emulator makes it.
 import numpy as np
 
 from enkal.core.least_squares import LeastSquares, descended
+from enkal.emulator.emulator import Emulator
 from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
@@ -20,6 +21,9 @@ _START_SD = 1.2
 
 _FEWEST_STARTS, _MOST_STARTS, _WORK = 40, 400, 5e8
 """In a large problem the starts are limited by this many multiplications a step."""
+
+_FROM_RUNS = 4
+"""So many start at runs that fit well, since the emulator's dip at a lone one may be too narrow for others to find."""
 
 _FACTORING = 100
 """A small singular value decomposition takes as long as this many matrix products of its size."""
@@ -36,6 +40,7 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
     emulator, misfit = posterior.emulator, posterior.misfit
     count = _WORK / (emulator.interpolant.weights.size * posterior.dimension + _FACTORING * posterior.dimension**3)
     starts = _START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
+    starts[-_FROM_RUNS:] = _apart(emulator)
     scores = np.tile(misfit.best_scores, (len(starts), 1))
 
     def squashed(points: Floats) -> Floats:
@@ -51,6 +56,15 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
         return LeastSquares.of(slopes, -misfit.gradient(residuals, scores[rows])[0] / weights, points - starts[rows])
 
     return np.hstack([descended(cost, expansion, starts, _STEPS, _NEGLIGIBLE_FALL), scores])
+
+
+def _apart(emulator: Emulator) -> Floats:
+    """The best run, and the fully relevant ones that lie furthest from it and from each other."""
+    runs = emulator.interpolant.points[emulator.relevance == 1]
+    chosen = [0]
+    while len(chosen) < _FROM_RUNS:
+        chosen.append(int(np.linalg.norm(runs - runs[chosen, None], axis=2).min(axis=0).argmax()))
+    return runs[chosen]
 
 
 def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles) -> Floats:

@@ -8,7 +8,9 @@ from enkal.core.method import Study
 from enkal.emulator.design import gap_fillers, probes
 from enkal.linalg.backend import Floats
 from enkal.samplers.emulated.check import positions
+from enkal.samplers.emulated.evidence import log_normalizer
 from enkal.samplers.emulated.exploration.acquisition import Acquisition
+from enkal.samplers.emulated.exploration.exchanges import untried_images
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import Draws, EmulatedState
@@ -54,8 +56,10 @@ def planned(
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
         probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
-    at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling
+    images = tried[:0] if latest.inflation else untried_images(posterior, points, tried)[: size // 4]
+    at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(images)
     special = [
+        images,
         probes(posterior.emulator, posterior.split(candidates)[0], acquisition.log_scores, probing, rng),
         probes(posterior.emulator, posterior.split(mode_points)[0], np.log(modes[1] + 1e-30), max(at_modes, 0), rng),
         gap_fillers(rng.permutation(points), tried, filling),
@@ -66,11 +70,13 @@ def planned(
     rows = np.resize(rng.permutation(distinct), size - sum(map(len, special)))
     if not (latest.inflation or study.problem.stochastic):
         marginals = np.column_stack([particles.points, particles.log_density])
+        log_total, error = log_normalizer(posterior, particles, rng)
         draws = Draws(
             rows=len(tried) + np.arange(len(rows)),
             stages=np.full(len(rows), latest.stage),
             particles=particles.points[rows],
-            log_densities=particles.log_density[rows] - particles.log_total,
+            log_densities=particles.log_density[rows] - log_total,
+            normalizer_errors=np.full(len(rows), error),
             positions=positions(marginals[rows], marginals),
         )
         state = replace(state, draws=state.draws.joined(draws) if state.draws else draws)

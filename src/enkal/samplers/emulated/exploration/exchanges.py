@@ -1,0 +1,86 @@
+"""Looking for modes in which parameters have traded places.
+
+Two peaks, two decays or two reservoirs that have the same priors fit as well in either order. No slope leads from one
+such mode to the other, so the emulator cannot show it. One run at the exchanged parameters does.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations, product
+
+import numpy as np
+
+from enkal.emulator.interpolant import Frame
+from enkal.linalg.backend import Floats, Indices
+from enkal.problem.priors.prior import Prior
+from enkal.samplers.emulated.posterior import EmulatedPosterior
+
+_MOST_EXCHANGES = 10
+"""Each costs a run. This allows every way to pair four like parameters, or five components of any size."""
+
+_MOST_PAIRED = 4
+"""More parameters with one prior than this have too many pairings to list."""
+
+_CAUTION = 100
+"""An exchange is not run if the emulator rules it out by this many times the squared error that it expects."""
+
+_COMPARED_SCORES = np.array([[-1.0], [0.3], [2.0]])
+"""Priors that agree at these are taken to be the same."""
+
+Pairs = list[tuple[int, int]]
+
+
+def exchanges(prior: Prior) -> Indices:
+    """Permutations of the coordinates, as rows, that exchange parameters with the same prior.
+
+    They are all such exchanges if those are few, and otherwise the exchanges of two whole components, which have one
+    place in every set of like parameters of some size.
+    """
+    like = _like_parameters(prior)
+    found: list[Pairs] = []
+    if all(len(each) <= _MOST_PAIRED for each in like):
+        options = [list(_pairings(each)) for each in like]
+        if math.prod(map(len, options)) <= _MOST_EXCHANGES + 1:
+            found = [[pair for pairs in choice for pair in pairs] for choice in product(*options)][1:]
+    if not found:
+        for size in sorted({len(each) for each in like if math.comb(len(each), 2) <= _MOST_EXCHANGES}):
+            sets = [each for each in like if len(each) == size]
+            found += [[(each[i], each[j]) for each in sets] for i, j in combinations(range(size), 2)]
+    permutations = np.tile(np.arange(prior.size), (min(len(found), _MOST_EXCHANGES), 1))
+    for row, pairs in zip(permutations, found, strict=False):
+        row[np.ravel(pairs)] = np.fliplr(pairs).ravel()
+    return permutations
+
+
+def untried_images(posterior: EmulatedPosterior, points: Floats, tried: Floats) -> Floats:
+    """The best run under each exchange that might fit, and that takes the draws `points` where no run has been."""
+    emulator, frame = posterior.emulator, Frame.of(points)
+    permutations = exchanges(posterior.problem.prior)
+    images = emulator.interpolant.points[0][permutations]
+    if not len(images):
+        return images
+    reach = max(np.linalg.norm(frame(each), axis=1).max() for each in (points, emulator.interpolant.points[:1]))
+    untried = [np.linalg.norm(frame(tried[:, each]), axis=1).min() > reach for each in permutations]
+    squares, usual = (np.square(emulator.parts(each)[0]).sum(axis=1) for each in (images, points[:1]))
+    return images[np.array(untried) & (squares - usual < _CAUTION * emulator.squared_error(images))]
+
+
+def _like_parameters(prior: Prior) -> list[list[int]]:
+    """Sets of two or more coordinates with the same prior."""
+    if prior.layout.size != prior.size:
+        return []
+    quantiles = prior.flat(np.tile(_COMPARED_SCORES, prior.size))
+    labels = np.unique(quantiles, axis=1, return_inverse=True)[1].ravel()
+    return [np.flatnonzero(labels == label).tolist() for label in np.flatnonzero(np.bincount(labels) > 1)]
+
+
+def _pairings(items: list[int]) -> Iterator[Pairs]:
+    """Every way to pair some of the items, beginning with none."""
+    if len(items) < 2:
+        yield []
+        return
+    first, *rest = items
+    yield from _pairings(rest)
+    for other in rest:
+        for pairs in _pairings([each for each in rest if each != other]):
+            yield [(first, other), *pairs]
