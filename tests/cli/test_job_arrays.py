@@ -1,12 +1,10 @@
 """The scripts of a job array, run by hand as a scheduler would run them."""
 
 import os
-import re
 import shlex
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -65,13 +63,6 @@ def test_finished_folders_survive_a_move(enkal):
     shutil.move("a", "b")
     sh("b/" + SCRIPT, 2)
     assert "Took 2 runs." in enkal("tell", "b").out
-
-
-def test_the_manuals_job_array_runs(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/clusters.md").read_text("utf-8")
-    (commands,) = re.findall(r"^```sh\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
-    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    assert "Took 4 runs." in sh("-ec", commands, cwd=tmp_path, **environment).stdout
 
 
 def test_a_status_is_found_although_the_file_system_remembers_it_as_missing(tmp_path, monkeypatch):

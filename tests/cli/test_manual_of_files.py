@@ -1,11 +1,10 @@
 """The manual's examples of outputs, fields and rules, used as they are written."""
 
-import re
 from pathlib import Path
 
 import pytest
+from manual_pages import blocks
 
-DOCS = Path(__file__).parents[2] / "docs"
 STUDY = """
 [parameters]
 k = { prior = "normal", mean = 2, sd = 1 }
@@ -23,8 +22,7 @@ printf "PERCENT DISCREPANCY = 0.2\\nNormal termination\\n" > run.lst
 
 
 def toml_of(page):
-    (block,) = re.findall(r"^```toml\n(.*?)^```", (DOCS / page).read_text("utf-8"), re.M | re.S)
-    return block
+    return next(block.text for block in blocks(page) if block.language == "toml")
 
 
 def test_a_wide_output_in_model_time_with_rules(enkal):
@@ -37,7 +35,6 @@ def test_a_wide_output_in_model_time_with_rules(enkal):
 
 
 def test_the_field(enkal):
-    (field,) = re.findall(r'^`(k = \{ prior = "field".*?)`', (DOCS / "study-file.md").read_text("utf-8"), re.M)
-    Path("problem.toml").write_text(re.sub("k = .*", field, STUDY))
+    Path("problem.toml").write_text(toml_of("study-file.md") + STUDY[STUDY.index("[data") :])
     Path("wells.csv").write_text("well,date,head\nW2,2021-03-02,1\n")
     assert len(enkal.json("check")["parameters"]) == 800

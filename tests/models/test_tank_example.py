@@ -1,4 +1,3 @@
-import re
 import runpy
 from pathlib import Path
 
@@ -22,11 +21,3 @@ def test_the_tank_example_finds_real_objects_with_six_electrodes_missing(data_fo
     pytest.importorskip("matplotlib")
     example["draw"](chances, tmp_path / "tank.png")
     assert (tmp_path / "tank.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.parametrize("page", ["fields", "models", "eit"])
-def test_the_code_in_the_docs_runs(page):
-    blocks, names = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL), {}
-    exec("\n".join(blocks), names)
-    assert not names["result"].failures
-    assert np.isfinite(names["result"].fit.chi_square)

@@ -1,6 +1,5 @@
 """The prior, the noise and the localiser that a control file leads to."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -175,11 +174,3 @@ def test_a_study_file_can_pass_over_an_option(case):
     case.add("++ies_obs_en(noise.csv)")
     case.write(**{"case.toml": '[pest]\nfile = "case.pst"\nignore = ["ies_observation_ensemble"]'})
     assert "ies_obs_en" in study("case.toml").pest.remarks()[-1]
-
-
-def test_the_manuals_study_file(case):
-    (text,) = re.findall(r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/pest.md").read_text(), re.S)
-    for theirs, ours in {"model.pst": "case.pst", "recharge": "base", "porosity": "slope", "heads": "early"}.items():
-        text = text.replace(theirs, ours)
-    case.write(**{"case.toml": text, "rainfall/a.txt": "1"})
-    assert list(study("case.toml").prior) == ["base"]

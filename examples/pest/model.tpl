@@ -1,0 +1,2 @@
+ptf ~
+~transmissivity      ~ ~storativity         ~
