@@ -26,7 +26,7 @@ class Problem:
         forward: The model. It receives what `prior` looks like and returns what `data` looks like. Output keys that
             are not in `data` are forecasts, which are reported but not fitted. An exception, or a value that is not
             finite where there are data, is a failed run. None if you will use `Run.ask` and `Run.tell`.
-        prior: A continuous SciPy distribution, a random field or `Draws`, or a dict of them.
+        prior: A SciPy distribution, a random field, `Draws` or a prior such as `Ordered`, or a dict of them.
         data: An array or a dict of arrays, real or complex. NaN means not observed. A DataFrame counts as a dict of
             its columns. The labels of pandas and xarray objects are matched with those of the noise and the outputs.
         noise_sd: The noise's standard deviation: a number, an array, or a dict of those with the keys of `data`.
@@ -41,8 +41,8 @@ class Problem:
         stochastic: Whether the model is random. It is then called as `forward(p, seed)`, with an array of seeds if it
             is vectorised. Its own scatter is estimated from replicates and joins the noise.
         bounds: `(lower, upper)`, hard limits on which a best fit may lie. Each is shaped like the prior, or is one
-            number. None, or a name that is left out, means no limit. Samplers need a bounded prior in their place.
-        constraints: A `LinearConstraint` or a list of them, which a best fit must meet too.
+            number. None, or a name that is left out, means no limit. For a posterior they cut the prior off.
+        constraints: A `LinearConstraint` or a list of them, which act in the same way.
         jacobian: The model's derivative, if you have it. It is called like `forward`, for one member, in this process.
             It returns a matrix of data by parameters, or its blocks as `{output: {parameter: array}}`.
         version: Your name for this state of the model and of all that it reads. Stored runs of the same version are
