@@ -38,7 +38,8 @@ def the_forecast_is_known_to_centimetres(parameters, observations, **_):
     assert observations["far_month"].std() < 0.03
 
 
-def a_second_phase_mends_the_fit(first, second, **_):
+def a_second_phase_mends_the_fit(first, second, gain, **_):
+    assert gain > 200
     assert first.verdict.level == "verified"
     assert first.verdict.reasons[0].startswith("Poor fit")
     assert second.fit.chi_square < 20 < 500 < first.fit.chi_square
