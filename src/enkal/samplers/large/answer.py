@@ -19,6 +19,12 @@ _FEW_DATA = 3.0
 _MOVING = 0.5
 """In posterior sds. If the last round moved the mean further, the runs have not reached the posterior."""
 
+_NARROWED = (
+    "The emulator found no slopes that hold across the prior, as when unknowns of either sign are multiplied. Ensemble "
+    "Kalman steps moved the draws towards the data instead, which leaves them too alike. A prior that fixes the signs "
+    "may help."
+)
+
 _DOUBTS = {
     "unmixed": "the chains on the emulator did not forget where they began, so they may lie in separate modes",
     "unexplained": "the emulator does not follow the model over the whole prior, so there may be a mode that it lacks",
@@ -49,6 +55,8 @@ def large_answer(study: Study, state: LargeState, rng: np.random.Generator) -> A
     expected = learned.promised_misfit + _FEW_DATA
     if state.checked:
         verdict = _checked(state).noting(fit)
+    elif state.narrowed:
+        verdict = Verdict("unreliable", (_NARROWED, fit))
     elif typical + _FEW_DATA > _TYPICAL * expected or worst_tenth + _FEW_DATA > _WORST_TENTH * expected:
         verdict = Verdict("unreliable", (f"The draws do not fit the data as they should. {fit}", _progress(learned)))
     elif learned.drift > _MOVING:

@@ -15,6 +15,7 @@ from enkal.linalg.backend import Floats
 from enkal.problem.priors.fitted import FEWEST_REALISATIONS, MOST_REALISATIONS, MOST_VALUES, FittedPrior, can_be_fitted
 from enkal.problem.problem import Problem
 from enkal.samplers.large.answer import large_answer
+from enkal.samplers.large.kalman_steps import after_kalman_step
 from enkal.samplers.large.rounds import after_learning, after_mending, after_probing
 from enkal.samplers.large.schedule import default_budget, first_round
 from enkal.samplers.large.state import Drawn, LargeState
@@ -88,6 +89,8 @@ class LargeEmulated(Method[LargeState]):
     ) -> tuple[LargeState, Diagnostics]:
         if state.probed is not None:
             state = after_probing(study, state, outputs)
+        elif state.kalman_time:
+            state = after_kalman_step(study, state, outputs, rng)
         else:
             state = (after_mending if state.mending else after_learning)(study, state, outputs, rng)
         assert state.learned is not None

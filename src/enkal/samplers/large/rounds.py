@@ -9,6 +9,7 @@ from enkal.core.method import Study
 from enkal.linalg.backend import Flags
 from enkal.problem.priors.latent import latent_of
 from enkal.samplers.large.checks import FEWEST_CHECKED, LARGEST_SHIFT, PROBES, predicts_probes, weighting_shift
+from enkal.samplers.large.kalman_steps import are_stranded, stepped
 from enkal.samplers.large.learning import Refit
 from enkal.samplers.large.mending import Mending
 from enkal.samplers.large.noise import noise_view, outputs_needed
@@ -132,6 +133,8 @@ def _mending_on(study: Study, state: LargeState, mending: Mending, rng: np.rando
         trials = mending.trials(latent_of(study.problem.prior), rng).astype(np.float32)
         return replace(state, mending=mending, points=trials.astype(float))
     state, size = replace(state, mending=None), max(schedule.draws, schedule.left + 1)
+    if state.draws and are_stranded(study, state):
+        return stepped(study, state, state.draws, np.ones(len(state.draws), bool), rng)
     if learned.settled or study.max_runs is None or size > min(len(learned.proposed), study.members):
         return replace(state, done=True)
     return _learning_on(state, size)

@@ -79,7 +79,7 @@ class Learned:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LargeState(State):
-    """`points` are the first of `learned.proposed`, unless they mend the draws or probe for other modes.
+    """`points` are the first of `learned.proposed`, unless they move the draws or probe for other modes.
 
     Attributes:
         runs: How many runs have been made, failed ones included.
@@ -90,6 +90,8 @@ class LargeState(State):
             them by the real model could move a marginal.
         probed: The residuals that the emulator predicts at `points`, if those are the last probes for other modes.
         doubt: What stands in the way of calling them verified, as a key of the answer's reasons, or else "".
+        kalman_time, narrowed: The sum of the Kalman steps that stranded draws have taken, and whether `draws` are
+            their result.
     """
 
     runs: int = 0
@@ -104,3 +106,5 @@ class LargeState(State):
     shift: float = 0.0
     doubt: str = ""
     probed: Floats | None = None
+    kalman_time: float = 0.0
+    narrowed: bool = False
