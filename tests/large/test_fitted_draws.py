@@ -60,3 +60,10 @@ def test_realisations_of_one_pattern_are_not_tapered():
     rng = np.random.default_rng(0)
     prior = FittedPrior(Prior(ek.Draws(rng.standard_normal((60, 1)) * rng.standard_normal(200))))
     assert (prior.tapered, prior.size) == (False, 1)
+
+
+def test_realisations_without_positions_are_tapered_by_the_links_between_their_values():
+    order = np.random.default_rng(0).permutation(300)
+    array, covariance = FIELD.draw(60, 1)[:, order], COVARIANCE[order][:, order]
+    root = FittedPrior(Prior(ek.Draws(array))).root
+    assert np.linalg.norm(root.T @ root - covariance) < 0.6 * np.linalg.norm(np.corrcoef(array.T) - covariance)

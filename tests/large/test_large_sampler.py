@@ -199,3 +199,19 @@ def test_the_spread_of_a_hierarchy_is_inferred():
     mean, sd = marginals(-(np.log(variances) + (data @ axes) ** 2 / variances).sum(axis=1, keepdims=True) / 2, grid)
     result = sample(problem, members=100)
     assert max(errors(2 * np.log(result.samples["spread"][:, None]), mean, sd)) < 4
+
+
+def test_a_network_whose_slopes_average_to_nothing_is_fitted_and_flagged():
+    rng = np.random.default_rng(6)
+    inputs = rng.standard_normal((10, 40))
+
+    def network(x):
+        hidden = np.tanh(x[:, :110].reshape(len(x), 11, 10) @ inputs / 3)
+        return np.einsum("nh,nhk->nk", x[:, 110:], hidden) / 3
+
+    data = network(rng.standard_normal((1, 121)))[0] + 0.05 * rng.standard_normal(40)
+    problem = problem_of(network, data, 121, noise_sd=0.05)
+    results = sample(problem, members=60, max_runs=1200), sample(problem, method=ek.ESMDA(localization=None))
+    default, smoother = (np.median(np.square(each.predictions - data).sum(axis=1)) for each in results)
+    assert default < smoother
+    assert results[0].verdict.level == "unreliable"

@@ -16,7 +16,8 @@ from enkal.problem.problem import Problem
 from enkal.problem.truncation import with_truncated_prior
 from enkal.samplers.emulated.method import MOST_PARAMETERS, Emulated, is_small
 from enkal.samplers.kalman.esmda import ESMDA
-from enkal.samplers.large.method import LargeEmulated, is_within_reach
+from enkal.samplers.large.method import LargeEmulated
+from enkal.samplers.large.reach import is_within_reach
 
 MOST_PROBED = 5_000
 """The default optimiser measures a slope in every parameter, with a run for each, up to this many."""

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from enkal.emulator.large.features import warped
 from enkal.emulator.large.polynomials import Polynomials
+from enkal.emulator.large.span import Span
 from enkal.linalg.backend import Floats, Indices, like
 from enkal.linalg.regression import gaussian_kernel, principal_axes
 from enkal.problem.priors.latent import Latent
@@ -22,17 +23,29 @@ Differentiable: TypeAlias = Callable[[Floats], tuple[Floats, Pull]]
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
-    """An emulator along the orthonormal rows `basis`, or in the scores themselves, with points of type `dtype`."""
+    """An emulator along the orthonormal rows `basis`, or in the resolved scores, with points of type `dtype`.
+
+    With a `span`, `model` gives the outputs' components.
+    """
 
     model: Differentiable
+    latent: Latent
+    span: Span | None
     basis: Floats | None = None
     dtype: Any = np.float64
 
     def along(self, scores: Floats) -> Floats:
+        scores = scores[:, self.latent.resolved]
         return scores.astype(self.dtype) if self.basis is None else scores @ self.basis.T
 
-    def scores(self, along: Floats) -> Floats:
-        return along if self.basis is None else along @ self.basis
+    def moved(self, scores: Floats, moves: Floats) -> Floats:
+        """`scores`, changed in place by `moves` along the emulator's directions."""
+        scores[:, self.latent.resolved] += moves if self.basis is None else moves @ self.basis
+        return scores
+
+    def outputs(self, predicted: Floats) -> Floats:
+        """From what `model` gave."""
+        return self.span.outputs(predicted) if self.span else predicted
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +54,8 @@ class Emulator:
 
     The outputs `dense` are offset + (slopes_0 + s_1 slopes_1 + ...) h + exp(-|u - anchors|^2 / 2) curvature. The others
     are offset + their `polynomials` in the features `picked`, which are held within `limits`. `rows` holds all of
-    `slopes`, `modulators` and `modes` in that order, and `factors` counts the slopes of one output.
+    `slopes`, `modulators` and `modes` in that order, and `factors` counts the slopes of one output. With a `span`,
+    what are called outputs here are their components.
     """
 
     offset: Floats
@@ -55,6 +69,7 @@ class Emulator:
     picked: Indices
     limits: Floats
     polynomials: list[Polynomials]
+    span: Span | None = None
 
     def reduced(self, latent: Latent) -> Reduced:
         """Along just the directions in which the outputs change, unless those are most.
@@ -65,12 +80,16 @@ class Emulator:
         if self.powers.any() or 2 * count > latent.size:
             dtype = np.float32 if self.powers.any() else np.float64
             cast = replace(self, **{name: vars(self)[name].astype(dtype) for name in ("powers", "centre", "rows")})
-            return Reduced(lambda scores: self._chained(*cast._inputs(latent, scores)), dtype=dtype)
+            return Reduced(lambda scores: self._chained(*cast._inputs(latent, scores)), latent, self.span, dtype=dtype)
         at_origin, pull = self._inputs(latent, np.zeros((1, latent.size)))
         matrix = pull(np.eye(count))
         basis = principal_axes(matrix / (np.linalg.norm(matrix, axis=1, keepdims=True) + np.finfo(float).tiny))[1]
         matrix = matrix @ basis.T
-        return Reduced(lambda along: self._chained(at_origin + along @ matrix.T, lambda rows: rows @ matrix), basis)
+
+        def model(along: Floats) -> tuple[Floats, Pull]:
+            return self._chained(at_origin + along @ matrix.T, lambda rows: rows @ matrix)
+
+        return Reduced(model, latent, self.span, basis)
 
     def _chained(self, inputs: Floats, pull_inputs: Pull) -> tuple[Floats, Pull]:
         outputs, pull = self._outputs(inputs)

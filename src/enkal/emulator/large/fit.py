@@ -8,10 +8,11 @@ from scipy import optimize
 from enkal.emulator.large.emulator import Emulator, renumbered
 from enkal.emulator.large.features import Features
 from enkal.emulator.large.locality import DenseFit, local_fit, shared_fit
-from enkal.emulator.large.modes import factors_of, modulated, relevant_modes, updated_relevance
+from enkal.emulator.large.modes import MOST_SLOPES, factors_of, modulated, relevant_modes, updated_relevance
 from enkal.emulator.large.polynomials import Polynomials, sparse_fits
 from enkal.emulator.large.process import CONSTANT, Process, Variances
 from enkal.emulator.large.runs import Runs
+from enkal.emulator.large.span import Span
 from enkal.linalg.backend import Floats, Indices
 from enkal.problem.priors.latent import Latent
 
@@ -71,17 +72,9 @@ class Fit:
 def fitted(latent: Latent, scores: Floats, outputs: Floats, rounds: Indices, earlier: Settings | None) -> Fit:
     """`outputs` are in units of the noise, at `scores`. `rounds` numbers each run's round from 0."""
     runs, values = Runs.of(outputs, rounds), latent.values(scores)
-    settings = earlier or Settings.initial(latent)
-    if earlier:  # the prior's runs alone are too far from the posterior to show what is linear there
-        powers = np.zeros(latent.width) if earlier.sparse else _best_powers(latent, values, runs, earlier)
-        settings = replace(earlier, powers=powers)
-    for _ in range(1 if earlier else 3):
-        features, process = _process(latent, values, runs, settings)
-        process, modulators = process.retuned(_STEPS), settings.modulators
-        if earlier:
-            process, modulators = modulated(latent, process, features, modulators)
-        relevance = updated_relevance(latent, process, features, settings.relevance)
-        settings = Settings(process.variances, settings.powers, relevance, modulators)
+    if latent.width * outputs.shape[1] > MOST_SLOPES:
+        return _in_span(latent, values, runs, earlier)
+    features, process, settings = _tuned(latent, values, runs, earlier)
     dense, local = shared_fit(process, features), None
     polynomials: list[Polynomials] = []
     errors = dense.errors
@@ -93,6 +86,32 @@ def fitted(latent: Latent, scores: Floats, outputs: Floats, rounds: Indices, ear
     return Fit(
         emulator, replace(settings, sparse=2 * len(emulator.dense) < outputs.shape[1]), runs, errors, local is not None
     )
+
+
+def _in_span(latent: Latent, values: Floats, runs: Runs, earlier: Settings | None) -> Fit:
+    """Components have no place, so all share their variances. The errors are those of the outputs themselves."""
+    span = Span.of(runs, MOST_SLOPES // latent.width)
+    components = replace(runs, outputs=runs.outputs @ span.axes.T, mean=np.zeros(len(span.axes)))
+    features, process, settings = _tuned(latent, values, components, earlier)
+    emulator = _emulator(latent, process, features, settings, shared_fit(process, features), [])
+    missed = process.precision @ components.outputs / process.precision.diagonal()[:, None]
+    errors = runs.outputs - (components.outputs - missed) @ span.axes
+    return Fit(replace(emulator, span=span), settings, runs, errors, local=False)
+
+
+def _tuned(latent: Latent, values: Floats, runs: Runs, earlier: Settings | None) -> tuple[Features, Process, Settings]:
+    settings = earlier or Settings.initial(latent)
+    if earlier:  # the prior's runs alone are too far from the posterior to show what is linear there
+        powers = np.zeros(latent.width) if earlier.sparse else _best_powers(latent, values, runs, earlier)
+        settings = replace(earlier, powers=powers)
+    for _ in range(1 if earlier else 3):
+        features, process = _process(latent, values, runs, settings)
+        process, modulators = process.retuned(_STEPS), settings.modulators
+        if earlier:
+            process, modulators = modulated(latent, process, features, modulators)
+        relevance = updated_relevance(latent, process, features, settings.relevance)
+        settings = Settings(process.variances, settings.powers, relevance, modulators)
+    return features, process, settings
 
 
 def _process(latent: Latent, values: Floats, runs: Runs, settings: Settings) -> tuple[Features, Process]:

@@ -107,15 +107,16 @@ def best_estimate(standard: Floats, positions: Floats | None) -> Estimate | None
         tapers += [Taper(positions / (reach * diagonal)) for reach in _REACHES]
     rng, surprises, untapered = np.random.default_rng(0), np.zeros((len(tapers), len(_WHOLE))), 0.0
     for fold in range(_FOLDS):
-        held_out, values = np.arange(len(standard)) % _FOLDS == fold, rng.permutation(standard.shape[1])[:_JUDGED_VALUES]
+        held_out = np.arange(len(standard)) % _FOLDS == fold
+        values = rng.permutation(standard.shape[1])[:_JUDGED_VALUES]
         sample = _Sample(standard[~held_out])
         judges = (standard[held_out] - sample.mean)[:, values]
         untapered += _surprise(sample.covariance(np.ones(1), 0, values), judges)
         for row, taper in zip(surprises, tapers, strict=True):
             weights = sample.weights(taper, values)
             row += [_surprise(sample.covariance(weights, whole, values), judges) for whole in _WHOLE]
-    taper, whole = np.unravel_index(surprises.argmin(), surprises.shape)
-    return Estimate(tapers[taper], _WHOLE[whole]) if surprises.min() < untapered - 1 else None
+    best, whole = np.unravel_index(surprises.argmin(), surprises.shape)
+    return Estimate(tapers[best], _WHOLE[whole]) if surprises.min() < untapered - 1 else None
 
 
 def _surprise(covariance: Floats, rows: Floats) -> float:

@@ -20,6 +20,7 @@ from scipy import special
 
 from enkal.errors import InputError, positive_number, whole_number
 from enkal.linalg.backend import Floats, blocks, host_floats, like
+from enkal.problem.fields.coarse import CoarseField
 from enkal.problem.fields.field import Field, Settings, pointwise
 from enkal.problem.fields.grid import Grid, eigenvalues
 from enkal.problem.fields.scattered import expansion
@@ -151,6 +152,18 @@ class GaussianField(Field):
         if self._basis is not None:
             return rows @ like(self._basis, rows).T
         return self._series.sum_transposed(rows * like(self._envelope.ravel(), rows)) * like(self._median_scales, rows)
+
+    def coarsened(self, most: int) -> CoarseField | None:
+        """`anomalies` on about `most` points. None if they have no more as they are, or lie on no grid."""
+        if self._basis is not None or not isinstance(self._series, GridSeries) or self._series.width <= most:
+            return None
+        return CoarseField(self._series, self._median_scales, self._envelope, most)
+
+    def term_variances(self) -> Floats:
+        """In proportion to the variance that each score gives `anomalies`."""
+        if self._basis is not None:
+            return np.vecdot(self._basis, self._basis)
+        return np.square(self._median_scales / self._series.weights)
 
     @cached_property
     def _median_scales(self) -> Floats:

@@ -47,6 +47,7 @@ class GridSeries:
 
     def __init__(self, box: Grid, kept: Indices | None, window: tuple[slice, ...] = ()) -> None:
         self.box, self._kept, self._window = box, kept, (slice(None), *window)
+        self.window = window or (slice(None),) * len(box.shape)
         self.chosen = chosen = slice(None) if kept is None else kept
         self.eigenvalues, self.weights = eigenvalues(box)[chosen], unit_weights(box)[chosen]
         self.width = math.prod(box.shape)
@@ -64,7 +65,7 @@ class GridSeries:
     def sum(self, coefficients: Floats) -> Floats:
         """Each coefficient is times its `weights` already. They may be overwritten."""
         if self._kept is not None:
-            leading, coefficients = coefficients, np.zeros((len(coefficients), self.width))
+            leading, coefficients = coefficients, np.zeros((len(coefficients), self.width), coefficients.dtype)
             coefficients[:, self._kept] = leading
         return synthesis(self.box, coefficients)[self._window]
 

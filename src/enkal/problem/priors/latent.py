@@ -5,7 +5,7 @@ see point by point, in the field's values. So is which of them are neighbours.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,8 +13,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse, spatial
 
-from enkal.linalg.backend import Floats, blocks
+from enkal.linalg.backend import Floats, Indices, blocks
 from enkal.linalg.regression import principal_axes
+from enkal.problem.fields.coarse import CoarseField
 from enkal.problem.fields.derived import LevelSet, LogNormal
 from enkal.problem.fields.gaussian import GaussianField
 from enkal.problem.fields.grid import Grid
@@ -25,6 +26,12 @@ from enkal.problem.priors.prior import Prior
 
 _MODES = 128
 """Leading modes of each correlated part. A model's curvature in later ones is too slight to learn from its runs."""
+
+_COARSE_POINTS = 2**13
+"""Of a field's coarser grid. The sampler's time grows in proportion."""
+
+_MOSTLY = 0.9
+"""The share of a part's variance that its `directions` hold. The rest has under a third of its sd."""
 
 _PROBES = 16
 _BLOCK = 2**22
@@ -42,23 +49,52 @@ class Part:
     backward: Callable[[Floats], Floats] | None = None
     neighbours: Any = None
     """A sparse matrix whose rows average over each value's neighbourhood."""
+    variances: Floats | None = None
+    """What each of all the part's scores adds to the values' variance, if they differ."""
+    kept: Indices | None = None
+    """Which of all its scores `forward` takes, if only some."""
+
+    @property
+    def all_variances(self) -> Floats:
+        return np.ones(self.size) if self.variances is None else self.variances
+
+    @property
+    def resolved(self) -> Indices:
+        return np.arange(self.size) if self.kept is None else self.kept
 
 
 class Latent:
     """x = R z, for a prior's scores z. Each value in x has a prior sd of about 1.
 
-    A distribution's value is its normal score, and a field's is its Gaussian field at one point.
+    A distribution's value is its normal score, and a field's is its Gaussian field at one point. If it is `coarse`,
+    large fields have only their long waves, on coarser grids, and z is only the scores that are `resolved`.
     """
 
-    def __init__(self, prior: Prior) -> None:
+    def __init__(self, prior: Prior, coarse: bool = False) -> None:
         entries = [entry for entry in prior.entries.values() if not isinstance(entry, Draws)]
-        self._parts = [part for entry in entries for part in _parts(entry)]
+        self._parts = [part for entry in entries for part in _parts(entry, coarse)]
         if isinstance(prior, FittedPrior):
             self._parts.append(_of_root(prior.root))
         self._scores = _slices([part.size for part in self._parts])
         self.parts = _slices([part.width for part in self._parts])
         """Where each part's values lie."""
         self.size, self.width = self._scores[-1].stop, self.parts[-1].stop
+        places = _slices([len(part.all_variances) for part in self._parts])
+        kept = np.concatenate([at.start + part.resolved for at, part in zip(places, self._parts, strict=True)])
+        self.all_scores = places[-1].stop
+        self.resolved: Indices | slice = kept if any(part.kept is not None for part in self._parts) else slice(None)
+        """Where z lies among all the prior's scores."""
+
+    @property
+    def lost(self) -> float:
+        """The largest share of a part's variance that is not resolved."""
+        return max(1 - part.all_variances[part.resolved].sum() / part.all_variances.sum() for part in self._parts)
+
+    @property
+    def directions(self) -> int:
+        """How many scores it takes to hold most of the variance of every part."""
+        held = (np.cumsum(np.sort(part.all_variances)[::-1]) for part in self._parts)
+        return sum(int(np.searchsorted(each, _MOSTLY * each[-1])) + 1 for each in held)
 
     def values(self, scores: Floats) -> Floats:
         values = np.empty((len(scores), self.width), scores.dtype)
@@ -95,30 +131,31 @@ class Latent:
         return 1 / self.modes.power(2).sum(axis=1)
 
 
-_KNOWN: WeakKeyDictionary[Prior, Latent] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Prior, dict[bool, Latent]] = WeakKeyDictionary()
 
 
-def latent_of(prior: Prior) -> Latent:
+def latent_of(prior: Prior, *, coarse: bool = False) -> Latent:
     """It is remembered for as long as the prior lives, since its modes are slow to find."""
-    if prior not in _KNOWN:
-        _KNOWN[prior] = Latent(prior)
-    return _KNOWN[prior]
+    known = _KNOWN.setdefault(prior, {})
+    if coarse not in known:
+        known[coarse] = Latent(prior, coarse)
+    return known[coarse]
 
 
 def _slices(sizes: list[int]) -> list[slice]:
     return [slice(stop - size, stop) for size, stop in zip(sizes, np.cumsum(sizes).tolist(), strict=True)]
 
 
-def _parts(entry: Entry) -> Iterator[Part]:
+def _parts(entry: Entry, coarse: bool) -> Iterator[Part]:
     if isinstance(entry, LogNormal):
-        yield from _parts(entry.logarithm)
+        yield from _parts(entry.logarithm, coarse)
     elif isinstance(entry, LevelSet):
         yield from _unrelated(entry.size - sum(field.size for field in entry.fields))
         for field in entry.fields:
-            yield from _parts(field)
+            yield from _parts(field, coarse)
     elif isinstance(entry, GaussianField):
         yield from _unrelated(entry.settings.size)
-        yield _of_field(entry)
+        yield _of_field(entry, coarse)
     elif isinstance(entry, Correlated):
         root = entry.anomalies(np.eye(entry.size))
         sd = np.linalg.norm(root, axis=0)
@@ -131,8 +168,15 @@ def _unrelated(size: int) -> list[Part]:
     return [Part(size, size)] if size else []
 
 
-def _of_field(field: GaussianField) -> Part:
-    size = field.size - field.settings.size
+def _of_field(field: GaussianField, coarse: bool) -> Part:
+    if coarse and (coarser := field.coarsened(_COARSE_POINTS)):
+        part = _of_anomalies(coarser, len(coarser.kept), _on_grid(coarser.shape))
+        return replace(part, variances=field.term_variances(), kept=coarser.kept)
+    neighbours = _on_grid(field.shape) if isinstance(field.where, Grid) else _nearest(field.points)
+    return replace(_of_anomalies(field, field.size - field.settings.size, neighbours), variances=field.term_variances())
+
+
+def _of_anomalies(field: GaussianField | CoarseField, size: int, neighbours: Any) -> Part:
     probes = field.anomalies(np.random.default_rng(0).standard_normal((_PROBES, size)))
     sd = float(np.sqrt(np.mean(probes**2))) or 1.0
     return Part(
@@ -140,7 +184,7 @@ def _of_field(field: GaussianField) -> Part:
         probes.shape[1],
         lambda scores: field.anomalies(scores) / sd,
         lambda gradients: field.anomalies_transposed(gradients / sd),
-        _on_grid(field.shape) if isinstance(field.where, Grid) else _nearest(field.points),
+        neighbours,
     )
 
 

@@ -1,11 +1,11 @@
 """Drawing from the posterior that an emulator gives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from enkal.emulator.large.emulator import Reduced
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Floats, blocks
 from enkal.samplers.large.hamiltonian import Chains, preconditioner
 from enkal.samplers.large.noise import NoiseView, redrawn_scores
 from enkal.samplers.large.target import Errors, Target, Working
@@ -68,11 +68,13 @@ class EmulatedPosterior:
         self._chains = Chains(emulator.model, emulator.along(starts), rng)
         self._promised, self._scores = residuals, redrawn_scores(noise, residuals, scores, rng)
         self.target, self.exact = Target(self._working(), errors), False
+        self._gaussian = self.target.along(emulator.span)
         for power in self._ladder():
             self._warm_up(power)
         for stage in range(1, _MOST_STAGES + 1):
             before, working = self.target.working, self._working()
-            self.target = replace(self.target, working=working)
+            self.target = Target(working, errors)
+            self._gaussian = self.target.along(emulator.span)
             self.exact = errors.total(working.weights) < _NEGLIGIBLE_ERROR
             self._warm_up(1.0)
             self._replace_strays()
@@ -91,10 +93,13 @@ class EmulatedPosterior:
             mixed = bool(memory.max() < _ANY_COORDINATE and (memory[-1] < _LIKELIHOOD or not self.exact))
             if moves >= _FEWEST_MOVES and mixed:
                 break
-        free = self._rng.standard_normal(self._shape)
-        points = free + emulator.scores(chains.points - emulator.along(free))
+        points = np.empty(self._shape, np.float32)
+        for rows in blocks(*self._shape):
+            free = self._rng.standard_normal(points[rows].shape)
+            points[rows] = emulator.moved(free, chains.points[rows] - emulator.along(free))
         last = -max(_FEWEST_MOVES, len(means) // 2)
-        mean, promised_mean = emulator.scores(np.mean(means[last:], axis=0)), np.mean(promised_means[last:], axis=0)
+        mean = emulator.moved(np.zeros((1, self._shape[1])), np.mean(means[last:], axis=0)[None])[0]
+        promised_mean = np.mean(promised_means[last:], axis=0)
         return Sample(points, self._promised, self._scores, mean, promised_mean, mixed)
 
     def _ladder(self) -> Floats:
@@ -103,14 +108,14 @@ class EmulatedPosterior:
         A chain that began far off would turn its misfit into speed, and be flung out along the prior.
         """
         chains, data = self._chains, self._promised.shape[1]
-        excess = -2 * np.median(self.target.density(chains.predicted)[0]) - data
+        excess = -2 * np.median(self._gaussian.density(chains.predicted)[0]) - data
         rungs = np.log(max(excess / max(min(data, chains.points.shape[1]), 1), 1)) / np.log(_RUNG)
         return _RUNG ** -np.arange(min(round(rungs), _MOST_RUNGS), 0, -1.0)
 
     def _warm_up(self, power: float) -> None:
         """One stage, with the likelihood to that power."""
         chains, self._power = self._chains, power
-        self._mass = preconditioner(chains.model, chains.points, self.target.root_rows, self._rng).scaled(power)
+        self._mass = preconditioner(chains.model, chains.points, self._gaussian.root_rows, self._rng).scaled(power)
         chains.move(self._density, self._mass, adapt=True)
         self._move(adapt=True, light=power == 1)
 
@@ -126,14 +131,16 @@ class EmulatedPosterior:
     def _move(self, *, adapt: bool, light: bool) -> None:
         """A trajectory, and then what is drawn given its end: the promised residuals and the noise's scores."""
         self._chains.move(self._density, self._mass, adapt=adapt, light=light)
-        predicted = self._chains.predicted
+        predicted = self._emulator.outputs(self._chains.predicted)
         self._promised = predicted if self.exact else self.target.promised(predicted, self._rng)
         self._scores = redrawn_scores(self._noise, self._promised, self._scores, self._rng)
 
     def _density(self, predicted: Floats) -> tuple[Floats, Floats]:
         if self.exact:
-            return self._noise.log(predicted, self._scores), self._gradient(predicted)
-        log, gradient = self.target.density(predicted)
+            residuals, span = self._emulator.outputs(predicted), self._emulator.span
+            gradient = self._gradient(residuals)
+            return self._noise.log(residuals, self._scores), gradient @ span.axes.T if span else gradient
+        log, gradient = self._gaussian.density(predicted)
         return self._power * log, self._power * gradient
 
     def _gradient(self, residuals: Floats) -> Floats:

@@ -42,11 +42,12 @@ def are_stranded(study: Study, state: LargeState) -> bool:
 
 def after_kalman_step(study: Study, state: LargeState, outputs: Outputs, rng: np.random.Generator) -> LargeState:
     """The members replace the draws only if they fit better."""
-    assert state.draws is not None
-    noise_scores = np.resize(state.draws.noise_scores, (len(outputs.ok), study.likelihood.free))
+    draws = state.draws
+    assert draws is not None
+    noise_scores = np.resize(draws.noise_scores, (len(outputs.ok), study.likelihood.free))
     ran = Drawn(state.points.astype(np.float32), outputs.values, noise_scores).part(outputs.ok)
     state = replace(state, runs=state.runs + len(outputs.ok))
-    if _misfit(study, state, ran.outputs) < _misfit(study, state, state.draws.outputs):
+    if _misfit(study, state, ran.outputs) < _misfit(study, state, draws.outputs):
         state = replace(state, draws=ran, narrowed=True)
     return stepped(study, state, ran, outputs.ok, rng)
 

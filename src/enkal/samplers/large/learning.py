@@ -8,11 +8,11 @@ import numpy as np
 from enkal.core.method import Study
 from enkal.emulator.large.fit import fitted
 from enkal.linalg.backend import Flags, Floats
-from enkal.problem.priors.latent import latent_of
 from enkal.samplers.large.checks import PROBE_WIDTH, PROBES, alike, explains_the_prior
 from enkal.samplers.large.emulated_posterior import EmulatedPosterior, Sample
 from enkal.samplers.large.mending import Mending
 from enkal.samplers.large.noise import noise_view
+from enkal.samplers.large.reach import latent_for
 from enkal.samplers.large.schedule import LARGEST_ROUND, ROUGH, Schedule, paired_runs
 from enkal.samplers.large.state import Drawn, Learned, Training
 from enkal.samplers.large.target import Errors
@@ -35,7 +35,7 @@ class Refit:
     def __init__(
         self, study: Study, training: Training, newest: Drawn, before: Learned | None, rng: np.random.Generator
     ) -> None:
-        self._latent, self._before, self._rng = latent_of(study.problem.prior), before, rng
+        self._latent, self._before, self._rng = latent_for(study.problem), before, rng
         self._of_draws = bool(study.problem.prior.members)
         self._viewpoint = np.median(training.outputs[-len(newest) :], axis=0), np.median(newest.noise_scores, axis=0)
         self._noise = noise_view(study.likelihood, *self._viewpoint)
@@ -56,8 +56,8 @@ class Refit:
         error = target.errors.total(target.working.weights) / len(target.working.weights)
         offered = self.posterior.exact + (before.offered if before else 0)
         if before:
-            change = self._latent.values((sample.mean - before.mean)[None])[0]
-            variances = self._latent.values(sample.points).var(axis=0) + np.finfo(float).tiny
+            change = self._values((sample.mean - before.mean)[None])[0]
+            variances = self._values(sample.points).var(axis=0) + np.finfo(float).tiny
             drift = float(np.sqrt(np.mean(change**2 / variances)))
         return Learned(
             settings=self._fit.settings,
@@ -93,10 +93,11 @@ class Refit:
         failed count in their own mean, so that the shift does not take the others to where the model fails.
         """
         sample, promised = self._sample, self._noise.residuals(proposed.outputs)
+        shift = sample.mean - proposed.points.mean(axis=0)
         return Mending(
             emulator=self._fit.emulator,
             weights=self.posterior.target.working.weights,
-            anchors=(ran.points + (sample.mean - proposed.points.mean(axis=0))).astype(np.float32),
+            anchors=ran.points + shift.astype(np.float32),
             promised=promised[ok] + (sample.promised_mean - promised.mean(axis=0)),
             points=ran.points,
             residuals=self._noise.residuals(ran.outputs),
@@ -111,18 +112,18 @@ class Refit:
             return "unmixed"
         if not explains_the_prior(self._fit):
             return "unexplained"
-        starts = self._rng.standard_normal((_FEWEST_CHAINS, self._latent.size))
+        starts = self._rng.standard_normal((_FEWEST_CHAINS, self._latent.all_scores))
         explorers = self._chains_from(
             starts, sample.promised[: len(starts)], sample.noise_scores[: len(starts)]
         ).sample()
-        return "" if alike(self._latent.values(sample.points), self._latent.values(explorers.points)) else "other mode"
+        return "" if alike(self._values(sample.points), self._values(explorers.points)) else "other mode"
 
     def probes(self) -> tuple[Floats, Floats]:
         """Points beyond the prior's usual range, and the residuals that the emulator gives if it is followed there."""
-        points = PROBE_WIDTH * self._rng.standard_normal((PROBES, self._latent.size))
+        points = PROBE_WIDTH * self._rng.standard_normal((PROBES, self._latent.all_scores))
         emulator = self._fit.emulator
         unlimited = replace(emulator, limits=np.full_like(emulator.limits, np.inf) * [[-1], [1]]).reduced(self._latent)
-        return points, unlimited.model(unlimited.along(points))[0]
+        return points, unlimited.outputs(unlimited.model(unlimited.along(points))[0])
 
     def made_up(self, draws: Drawn, count: int) -> Drawn:
         """`draws`, followed by the emulator's until there are `count`."""
@@ -131,5 +132,8 @@ class Refit:
             draws = draws.joined(self._drawn(self.posterior.sample()))
         return draws.part(slice(count))
 
+    def _values(self, points: Floats) -> Floats:
+        return self._latent.values(points[:, self._latent.resolved].astype(float))
+
     def _drawn(self, sample: Sample) -> Drawn:
-        return Drawn(sample.points.astype(np.float32), self._noise.outputs(sample.promised), sample.noise_scores)
+        return Drawn(sample.points, self._noise.outputs(sample.promised), sample.noise_scores)

@@ -15,7 +15,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from enkal.emulator.large.emulator import Emulator
-from enkal.linalg.backend import Flags, Floats, Indices
+from enkal.emulator.large.span import SpanGaussian
+from enkal.linalg.backend import Flags, Floats, Indices, blocks
 from enkal.problem.priors.latent import Latent
 from enkal.samplers.large.hamiltonian import descended, preconditioner
 
@@ -66,24 +67,28 @@ class Mending:
         space, rows, weights = self.emulator.reduced(latent), self.waiting, self._insistence * self.weights
         points, anchors = self.points[rows], self.anchors[rows]
         start, origin = space.along(points), space.along(anchors)
-        wanted = self.promised[rows] - self.residuals[rows] + space.model(start)[0]
+        wanted = self.promised[rows] - self.residuals[rows] + space.outputs(space.model(start)[0])
 
         def density(predicted: Floats) -> tuple[Floats, Floats]:
             return -np.square(predicted - wanted) @ weights / 2, (wanted - predicted) * weights
 
-        mass = preconditioner(space.model, space.along(self.points), lambda rows: rows * np.sqrt(weights), rng)
-        goals = anchors + space.scores(descended(space.model, density, mass, start, origin) - origin)
-        return points + self.lengths[rows, None] * (goals - points)
+        in_span = SpanGaussian(space.span, wanted, lambda rows: rows * weights) if space.span else None
+        root_rows = in_span.root_rows if in_span else lambda rows: rows * np.sqrt(weights)
+        mass = preconditioner(space.model, space.along(self.points), root_rows, rng)
+        moves = descended(space.model, in_span.density if in_span else density, mass, start, origin) - origin
+        steps = space.moved(anchors - points, moves)
+        steps *= self.lengths[rows, None]
+        return points + steps
 
     def judged(self, trials: Floats, ok: Flags, residuals: Floats) -> tuple["Mending", Flags]:
         """After the runs of `trials`, of which those that are `ok` gave `residuals`. Also marks the trials kept."""
         rows, kept = self.waiting[ok], ok.copy()
-        before, after = (
-            self._terms(self.points[rows], self.residuals[rows], rows),
-            self._terms(trials[ok], residuals, rows),
-        )
-        better, change = np.vecdot(after, after) < np.vecdot(before, before), after - before
-        ideal = -np.vecdot(before, change) / (np.vecdot(change, change) + np.finfo(float).tiny)
+        better, ideal, ran = np.empty(len(rows), bool), np.empty(len(rows)), np.flatnonzero(ok)
+        for part in blocks(len(rows), trials.shape[1]):
+            before = self._terms(self.points[rows[part]], self.residuals[rows[part]], rows[part])
+            after = self._terms(trials[ran[part]], residuals[part], rows[part])
+            better[part], change = np.vecdot(after, after) < np.vecdot(before, before), after - before
+            ideal[part] = -np.vecdot(before, change) / (np.vecdot(change, change) + np.finfo(float).tiny)
         kept[ok] = better
         points, best, lengths = self.points.copy(), self.residuals.copy(), self.lengths.copy()
         points[rows[better]], best[rows[better]] = trials[kept], residuals[better]

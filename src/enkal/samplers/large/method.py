@@ -9,29 +9,29 @@ import numpy as np
 
 from enkal.core.failures import Outputs
 from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
-from enkal.emulator.large.modes import MOST_SLOPES
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
-from enkal.problem.priors.fitted import FEWEST_REALISATIONS, MOST_REALISATIONS, MOST_VALUES, FittedPrior, can_be_fitted
+from enkal.problem.priors.fitted import FEWEST_REALISATIONS, MOST_REALISATIONS, MOST_VALUES, FittedPrior
 from enkal.problem.problem import Problem
 from enkal.samplers.large.answer import large_answer
 from enkal.samplers.large.kalman_steps import after_kalman_step
+from enkal.samplers.large.reach import MOST_DATA, MOST_SCORES, MOST_UNKNOWNS, is_within_reach
 from enkal.samplers.large.rounds import after_learning, after_mending, after_probing
 from enkal.samplers.large.schedule import default_budget, first_round
 from enkal.samplers.large.state import Drawn, LargeState
 
-_MOST_UNKNOWNS, _MOST_DATA = 50_000, 50_000
-"""Every run is kept, which at this size takes a few GB. Past it, ES-MDA holds only one ensemble."""
-
 _DRAWS = 200
 """Their spread is then right to 5%. Their mean is better than that of so many independent draws."""
+
+_MOST_FOR_ALL_DRAWS = 250_000
+"""Of the scores of a draw. With more there are half as many draws, since memory then counts for more."""
 
 _MOST_EARLIER_RUNS = 2000
 
 
 @dataclass(frozen=True)
 class LargeEmulated(Method[LargeState]):
-    """Samples an emulator of all runs so far, for hundreds to tens of thousands of unknowns.
+    """Samples an emulator of all runs so far, for hundreds to a million unknowns.
 
     Each round fits the emulator, which learns where each output is sensitive, draws from its posterior by Hamiltonian
     chains with its error added to the noise, and runs those draws. They differ in every direction, so each run teaches
@@ -48,7 +48,7 @@ class LargeEmulated(Method[LargeState]):
     takes_any_noise = True
 
     def default_members(self, problem: Problem) -> int:
-        return _DRAWS
+        return _DRAWS if problem.prior.size <= _MOST_FOR_ALL_DRAWS else _DRAWS // 2
 
     def default_max_runs(self, study: Study) -> int:
         return default_budget(study)
@@ -61,9 +61,10 @@ class LargeEmulated(Method[LargeState]):
         """The study, with a Gaussian in place of any `Draws`. Refuses one that is out of reach."""
         if not is_within_reach(study.problem):
             raise InputError(
-                f"LargeEmulated takes at most {_MOST_UNKNOWNS:,} unknowns, {_MOST_DATA:,} data, and {MOST_SLOPES:,} "
-                f"for the two multiplied. Draws must be {FEWEST_REALISATIONS} to {MOST_REALISATIONS:,} realisations of "
-                f"at most {MOST_VALUES:,} values, and must look Gaussian. Use ek.ESMDA()"
+                f"LargeEmulated takes at most {MOST_DATA:,} data and {MOST_UNKNOWNS:,} unknowns, or {MOST_SCORES:,} "
+                "in smooth fields on grids. With very many data, the prior must vary mostly in a few hundred "
+                f"directions. Draws must be {FEWEST_REALISATIONS} to {MOST_REALISATIONS:,} realisations of at most "
+                f"{MOST_VALUES:,} values, and must look Gaussian. Use ek.ESMDA()"
             )
         if not study.problem.prior.members:
             return study
@@ -98,11 +99,3 @@ class LargeEmulated(Method[LargeState]):
 
     def answer(self, study: Study, state: LargeState, rng: np.random.Generator) -> Answer:
         return large_answer(study, state, rng)
-
-
-def is_within_reach(problem: Problem) -> bool:
-    prior, data = problem.prior, problem.observations.size
-    if prior.members and not can_be_fitted(prior):
-        return False
-    unknowns = max(prior.size, prior.layout.size)
-    return unknowns <= _MOST_UNKNOWNS and data <= _MOST_DATA and prior.layout.size * data <= MOST_SLOPES

@@ -13,6 +13,7 @@ from enkal.samplers.large.kalman_steps import are_stranded, stepped
 from enkal.samplers.large.learning import Refit
 from enkal.samplers.large.mending import Mending
 from enkal.samplers.large.noise import noise_view, outputs_needed
+from enkal.samplers.large.reach import latent_for
 from enkal.samplers.large.schedule import LARGEST_ROUND, Schedule
 from enkal.samplers.large.state import Drawn, LargeState, Training
 from enkal.samplers.posterior import ENOUGH_DRAWS
@@ -78,10 +79,10 @@ def _extended(study: Study, state: LargeState, ran: Drawn) -> tuple[Training, Dr
         rounds = [earlier.joined(ran)]
     elif earlier:
         rounds += map(earlier.part, np.array_split(np.arange(len(earlier)), -(-len(earlier) // LARGEST_ROUND)))
-    width = outputs_needed(study.likelihood)
-    training = state.training or Training(ran.points[:0], ran.outputs[:0, :width], np.empty(0, np.intp))
+    width, resolved = outputs_needed(study.likelihood), latent_for(study.problem).resolved
+    training = state.training or Training(ran.points[:0, resolved], ran.outputs[:0, :width], np.empty(0, np.intp))
     for each in rounds:
-        training = training.extended(each.points, each.outputs)
+        training = training.extended(each.points[:, resolved], each.outputs)
     return training, rounds[-1]
 
 
@@ -93,6 +94,7 @@ def _checked(study: Study, state: LargeState, ran: Drawn, ok: Flags) -> LargeSta
         noise = noise_view(study.likelihood, learned.viewpoint, learned.viewpoint_scores)
         promised = learned.proposed.outputs[: len(ok)][ok]
         real, emulated = (noise.log(noise.residuals(each), ran.noise_scores) for each in (ran.outputs, promised))
+        # Every value is checked, since the model may respond to detail that a coarser grid hides from the emulator.
         shift = weighting_shift(real - emulated, latent_of(study.problem.prior).values(ran.points))
     if shift >= LARGEST_SHIFT:
         return replace(state, draws=state.draws if state.mended else ran, checked=0, shift=shift)
@@ -130,7 +132,7 @@ def _mending_on(study: Study, state: LargeState, mending: Mending, rng: np.rando
     schedule = Schedule(study, state.runs, learned.error)
     if len(mending.waiting):
         mending = replace(mending, waiting=mending.waiting[: schedule.left or None])
-        trials = mending.trials(latent_of(study.problem.prior), rng).astype(np.float32)
+        trials = mending.trials(latent_for(study.problem), rng)
         return replace(state, mending=mending, points=trials.astype(float))
     state, size = replace(state, mending=None), max(schedule.draws, schedule.left + 1)
     if state.draws and are_stranded(study, state):

@@ -7,6 +7,7 @@ import numpy as np
 
 from enkal.core.method import Study
 from enkal.linalg.backend import Floats
+from enkal.samplers.large.reach import latent_for
 
 _LEARNING_RUNS, _MOST_LEARNING_RUNS = 1800, 4000
 """Without a budget, and with one. A fit's time grows as the cube of the runs."""
@@ -51,7 +52,7 @@ class Schedule:
     @property
     def left_to_learn(self) -> int:
         """The rest of the budget is for mending."""
-        budget, held = self.study.max_runs, max(_MOST_SCORES // self.study.problem.prior.size, 3 * self.draws)
+        budget, held = self.study.max_runs, max(_MOST_SCORES // latent_for(self.study.problem).size, 3 * self.draws)
         if budget is None:
             return min(max(_LEARNING_RUNS, _ROUNDS_IN_A_BUDGET * self.draws), held) - self.runs
         rough = min(int(_MENDING_SHARE * budget), _MENDING_ROUNDS * self.draws) if self.error > ROUGH else 0

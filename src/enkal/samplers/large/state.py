@@ -31,7 +31,10 @@ class Drawn:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The runs that worked, oldest first, with the outputs that the likelihood reads. `rounds` counts from 0."""
+    """The runs that worked, oldest first, with the scores that are resolved and the outputs that the likelihood reads.
+
+    `rounds` counts from 0.
+    """
 
     points: Floats
     outputs: Floats

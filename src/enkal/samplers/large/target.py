@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from enkal.emulator.large.span import Span, SpanGaussian
 from enkal.linalg.backend import Floats
 from enkal.linalg.regression import LowRankUpdate, gram
 
@@ -88,10 +89,18 @@ class Target:
         """rows A."""
         return self._correlations.power(rows, -0.5) * self._scales
 
+    def weighted(self, rows: Floats) -> Floats:
+        """rows P."""
+        return self._correlations.power(rows * self._scales, -1) * self._scales
+
+    def along(self, span: Span | None) -> "Target | SpanGaussian":
+        """As a density of what an emulator with this span predicts."""
+        return SpanGaussian(span, self.working.centre, self.weighted) if span else self
+
     def density(self, predicted: Floats) -> tuple[Floats, Floats]:
         """Its logarithm at each row, and the gradient of that."""
         gaps = predicted - self.working.centre
-        gradient = -self._correlations.power(gaps * self._scales, -1) * self._scales
+        gradient = -self.weighted(gaps)
         return np.vecdot(gaps, gradient) / 2, gradient
 
     def promised(self, predicted: Floats, rng: np.random.Generator) -> Floats:
