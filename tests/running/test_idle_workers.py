@@ -21,7 +21,7 @@ def advice(capsys, workers, rounds, **method):
 def test_small_rounds_are_named_once_with_what_to_set(capsys):
     assert advice(capsys, 32, [[100] * 8] * 3) == (
         "The 32 workers have been idle for 75% of the time, because no round has had over 8 runs. "
-        "Set members = 32; or use no more workers than that.\n"
+        "Set asynchronous, which keeps them all busy; or set members = 32; or use no more workers than that.\n"
     )
     assert "members" not in advice(capsys, ThreadPoolExecutor(32), [[100] * 8], has_members=False)
     assert "most rounds have fewer runs" in advice(capsys, 8, [[10] * 8, [100]])

@@ -9,7 +9,7 @@ from typing import Any
 from enkal.cli.places import Places, shown
 from enkal.cli.study_file.study import StudyFile, set_aside, with_restart
 from enkal.errors import InputError, counted
-from enkal.running.run import Run
+from enkal.running.asynchronous.run import run_for
 from enkal.store.identity import differences, model_differences, model_fingerprints
 from enkal.store.store import Store
 
@@ -47,7 +47,8 @@ def _begin_anew(file: StudyFile, changes: list[str]) -> str:
     shutil.rmtree(new, ignore_errors=True)
     try:
         options: dict[str, Any] = file.options | {"max_runs": None, "seed": file.identity()["seed"]}
-        reused = Run(file.problem, **options, store=new, reuse=places.store, output_names=file.output_names()).reused
+        options |= {"store": new, "reuse": places.store, "output_names": file.output_names()}
+        reused = run_for(file.problem, **options).reused
         outcome = f"The study starts from {counted(reused or 0, 'stored run')}"
         if not reused:
             outcome = "The study starts afresh, as its method cannot learn from the stored runs"

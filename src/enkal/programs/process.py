@@ -145,6 +145,12 @@ def end_tree(pid: int, *, children_only: bool = False) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
+def end_in(folder: Path) -> None:
+    """Kills the folder's program, if it is running on this machine."""
+    if is_running(folder) and (pid := _pid_in(folder)):
+        end_tree(pid)
+
+
 def _expire(pid: int | None, folder: Path, timeout: float) -> None:
     if pid:
         end_tree(pid)

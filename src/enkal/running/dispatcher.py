@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from enkal.errors import InputError
 from enkal.jobs import Job, LostRunError, is_failure
@@ -25,6 +25,9 @@ _MALFORMED_AT_START = 3
 _MOST_LOSSES = 3
 """A run that loses its worker this often is taken to be the cause, and fails."""
 
+Task: TypeAlias = tuple[int, Job] | Repeat
+"""A run with its place in the batch, or one that checks the model."""
+
 
 class Dispatcher:
     """Makes the runs of one batch, and records each as it ends."""
@@ -37,6 +40,8 @@ class Dispatcher:
         self._lost: dict[int, int] = {}
         self._malformed: dict[int, InputError] = {}
         self._failed: set[int] = set()
+        self._flying: dict[Future[Any], Task] = {}
+        self._ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
     def run_here(self, show: Callable[[], None]) -> None:
         """Makes the runs in this thread."""
@@ -50,23 +55,16 @@ class Dispatcher:
 
     def run_on(self, pool: Pool, check: ModelCheck, show: Callable[[], None]) -> None:
         """The check's runs go first, and the batch's start beside them. Those are held back until it has confirmed."""
-        flying: dict[Future[Any], tuple[int, Job] | Repeat] = {}
-        ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        flying = self._flying
         held: deque[tuple[int, Job, Any]] = deque()
         try:
-            while True:
-                while len(flying) < pool.slots and (task := self._next(check)):
-                    flying[future := pool.submit(task.job if isinstance(task, Repeat) else task[1])] = task
-                    future.add_done_callback(ended.put)
-                if not flying:
-                    break
+            while self._keep_busy(pool, check):
                 with suppress(queue.Empty):  # waking now and then keeps the progress shown and Ctrl-C heard
-                    future = ended.get(timeout=1)
-                    task, outcome = flying.pop(future), pool.outcome(future)
+                    task = flying.pop(future := self._ended.get(timeout=1), None)
                     if isinstance(task, Repeat):
-                        check.take(task, outcome)
-                    else:
-                        held.append((*task, outcome))
+                        check.take(task, pool.outcome(future))
+                    elif task:
+                        held.append((*task, pool.outcome(future)))
                 while held and check.confirmed:
                     self._take(*held.popleft())
                 show()
@@ -80,7 +78,17 @@ class Dispatcher:
             raise
         self._record_malformed()
 
-    def _next(self, check: ModelCheck) -> tuple[int, Job] | Repeat | None:
+    def _keep_busy(self, pool: Pool, check: ModelCheck) -> bool:
+        """Hands out runs, and says whether there is anything to wait for."""
+        while len(self._flying) < self._slots(pool) and (task := self._next(check)):
+            self._flying[future := pool.submit(task.job if isinstance(task, Repeat) else task[1])] = task
+            future.add_done_callback(self._ended.put)
+        return bool(self._flying)
+
+    def _slots(self, pool: Pool) -> float:
+        return pool.slots
+
+    def _next(self, check: ModelCheck) -> Task | None:
         """Once a failure has been mended the study will start again, so the rest of the batch is not wanted."""
         if check.todo:
             return check.todo.popleft()
@@ -93,6 +101,7 @@ class Dispatcher:
     def _record_malformed(self) -> None:
         for index, error in self._malformed.items():
             self._recorder.record(self._ids[index], error.with_traceback(None))
+        self._malformed.clear()
 
     def _job(self, index: int) -> Job:
         seed = int(self._batch.seeds[index]) if self._calling.stochastic else None

@@ -13,6 +13,8 @@ from enkal.problem.layout import Values, member
 from enkal.programs.launcher import Launcher
 from enkal.programs.process import has_ended, is_running
 from enkal.programs.program import Program
+from enkal.running.asynchronous.dispatcher import AsynchronousDispatcher
+from enkal.running.asynchronous.run import AsynchronousRun
 from enkal.running.batch import Batch
 from enkal.running.calling import Calling
 from enkal.running.dispatcher import Dispatcher
@@ -32,6 +34,8 @@ def evaluating(recorder: Recorder, calling: Calling, show: Callable[[], None]) -
     with ExitStack() as stack:
         stack.enter_context(recorder.writing())
         check = stack.enter_context(closing(ModelCheck(recorder, calling)))
+        if isinstance(recorder, AsynchronousRun) and calling.is_program:
+            stack.callback(recorder.clear_unneeded_folders)  # once the pool has been closed
         model = model_for(calling.forward, calling.shapes)
         if pool := None if calling.vectorized else pool_for(calling.workers, model, calling.timeout):
             stack.enter_context(termination_as_exit())
@@ -95,11 +99,14 @@ class _Evaluation:
         rows = [row for row, path in enumerate(paths) if has_ended(path)]
         if not (rows := rows or [row for row, path in enumerate(paths) if is_running(path)]):
             return batch
-        self._run(Batch(batch.ids[rows], member(batch.points, rows), self._recorder.seed))
+        self._run(Batch(batch.ids[rows], member(batch.points, rows), self._recorder.seed), adopting=True)
         return self._recorder.ask()
 
-    def _run(self, batch: Batch) -> None:
-        if self._pool:
+    def _run(self, batch: Batch, *, adopting: bool = False) -> None:
+        if self._pool and isinstance(self._recorder, AsynchronousRun) and not adopting:
+            dispatcher = AsynchronousDispatcher(self._recorder, self._calling, self._model)
+            dispatcher.run_on(self._pool, self._check, self._show)
+        elif self._pool:
             Dispatcher(self._recorder, self._calling, self._model, batch).run_on(self._pool, self._check, self._show)
         elif not self._calling.vectorized:
             Dispatcher(self._recorder, self._calling, self._model, batch).run_here(self._show)

@@ -194,6 +194,9 @@ class Recorder(ABC):
         self._take_unclaimed()
 
     def _take_unclaimed(self) -> bool:
+        return self._enter_unclaimed()
+
+    def _enter_unclaimed(self) -> bool:
         """Enters the runs of this round that were made before. False if some were made at other parameters."""
         if not self._unclaimed:
             return True

@@ -51,6 +51,12 @@ class Round:
         self.first_id += len(self.told)
         self._open(size)
 
+    def grow_to(self, size: int) -> None:
+        """Asks for more runs, beside those that are waiting."""
+        if more := size - len(self.told):
+            self._values = np.vstack([self.values, np.full((more, self.layout.size), np.nan)])
+            self.told = np.append(self.told, np.zeros(more, bool))
+
     @property
     def values(self) -> Floats:
         """A row of outputs for each run, NaN where there are none."""

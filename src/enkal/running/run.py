@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 import enkal.archive as archive
-from enkal.core.failures import Failure, Outputs, screen_runs, too_many_failed
-from enkal.core.method import Diagnostics, Method
+from enkal.core.failures import Outputs, screen_runs, too_many_failed
+from enkal.core.method import Diagnostics, Method, Study
 from enkal.core.run_table import Names
 from enkal.errors import FailedRunsError, InputError, chosen_seed, whole_number
 from enkal.linalg.backend import Floats
@@ -43,6 +43,8 @@ class Run(Resumable):
     these runs. By default they come from the data's labels.
     """
 
+    is_asynchronous: ClassVar[bool] = False
+
     def __init__(
         self,
         problem: Problem,
@@ -56,7 +58,10 @@ class Run(Resumable):
         reuse: Any = None,
         output_names: Names | None = None,
         keep_ensembles: bool = False,
+        asynchronous: bool = False,
     ) -> None:
+        if asynchronous:
+            raise InputError("ask and tell go by whole rounds. Give asynchronous to ek.sample, which runs the model")
         if not isinstance(problem, Problem):
             raise InputError(f"problem must be an ek.Problem, not a {type(problem).__name__}")
         self.problem = problem
@@ -68,7 +73,7 @@ class Run(Resumable):
         if members is None and stored.get("method") == as_text(self._named) and not problem.prior.members:
             study = study_for(problem, self._named, stored.get("members"), regularization)
         seed = chosen_seed(stored.get("seed") if seed is None else seed)
-        super().__init__(*planned(self._named, study), seed, opened, bool(keep_ensembles))
+        super().__init__(*self._planned(study), seed, opened, bool(keep_ensembles))
         if opened and stored.get("method") and self._may_have_been_esmda():
             self._stay_with_esmda(opened.saved_state())
         self._identity: dict[str, Any] = {}
@@ -90,6 +95,9 @@ class Run(Resumable):
                 opened.save_output_names(self._names)
         elif earlier:
             self._begin(earlier)
+
+    def _planned(self, study: Study) -> tuple[Method[Any], Study]:
+        return planned(self._named, study)
 
     @property
     def max_runs(self) -> int:
@@ -164,13 +172,9 @@ class Run(Resumable):
         residuals, chi_square, reasons = screen_runs(self.study.likelihood, values, keep_outliers=keep_outliers)
         if current.errors:
             reasons |= {row: reason for row, (reason, _) in current.errors.items()}
-        failures = self._failures(reasons, len(self.history) + 1)
         if len(chi_square) < (needed := self.method.runs_needed(self.state)):
-            self.failures += failures
-            current.reopen(list(reasons))
-            if self.store:
-                self.store.save_state(self._saved())
-            raise self._stopped_by(too_many_failed(reasons, members, needed), failures)
+            raise self._reopened(reasons, members, needed)
+        failures = self._failures(reasons, len(self.history) + 1)
         expected = current.layout
         current.settle()
         self._keep_round()
@@ -178,11 +182,11 @@ class Run(Resumable):
         ok = current.told.copy()
         if reasons:
             ok[list(reasons)] = False
-        typical = _median(chi_square)
+        typical = median(chi_square)
         kept = self._ensembles() if self._keep_ensembles else {}
         diagnostics: Diagnostics = {}
         if self._learned and current.layout.shapes != expected.shapes:
-            state = self._learned_again()
+            state = self._learned_again(self.tables())
         else:
             outputs = Outputs(current.values, ok, residuals, chi_square)
             state, diagnostics = self.method.step(self.study, self.state, outputs, self._generator(STEP))
@@ -238,7 +242,9 @@ class Run(Resumable):
         method = method_for(saved["goal"], None) if method is None else method
         if regularization is None and getattr(method, "goal", None) == saved["goal"] == "best fit":
             regularization = identity["regularization"]
-        run = cls(problem, method, members=identity["members"], seed=identity["seed"], regularization=regularization)
+        kinds = {each.is_asynchronous: each for each in (*cls.__subclasses__(), cls)}
+        kind = kinds["asynchronous" in identity]
+        run = kind(problem, method, members=identity["members"], seed=identity["seed"], regularization=regularization)
         model = {} if saved.get("version") is None else {VERSION: saved["version"]}
         differing = differences(identity, run.identity())
         if differing := differing + model_differences(model, model_fingerprints(None, problem.version)):
@@ -271,7 +277,13 @@ class Run(Resumable):
         budget = {"max_runs": self.max_runs, "default_budget": self._default_budget}
         return {"identity": self.identity(), "goal": self.method.goal} | budget | super()._saved()
 
-    def _stopped_by(self, error: FailedRunsError, failures: list[Failure]) -> FailedRunsError:
+    def _reopened(self, reasons: dict[int, str], members: int, needed: int) -> FailedRunsError:
+        """Asks for the failed runs again, and gives the error that stops the study."""
+        failures, error = self._failures(reasons, len(self.history) + 1), too_many_failed(reasons, members, needed)
+        self.failures += failures
+        self._round.reopen(list(reasons))
+        if self.store:
+            self.store.save_state(self._saved())
         how = "starting the study again" if self.store else "this error's `run`"
         kept = f"The runs that worked are kept: {how} asks for the others again."
         kept = kept if self.runs > len(self.failures) else f"Mend the model; {how} asks for these runs again."
@@ -279,7 +291,7 @@ class Run(Resumable):
         return error
 
 
-def _median(values: Floats) -> float:
+def median(values: Floats) -> float:
     """The upper one, or NaN if there are no values."""
     ordered = values.copy()
     ordered.sort()

@@ -8,12 +8,14 @@ from enkal.errors import FailedRunsError, InputError
 from enkal.optimizers.default import with_settings
 from enkal.problem.problem import Problem
 from enkal.results.result import Result
+from enkal.running.asynchronous.run import run_for
 from enkal.running.calling import Calling
 from enkal.running.defaults import method_for
 from enkal.running.evaluate import evaluating
 from enkal.running.progress import progress_bar
 from enkal.running.run import Run
 from enkal.running.workers.idle import IdleWatch
+from enkal.samplers.emulated.method import Emulated
 
 
 def sample(
@@ -30,6 +32,7 @@ def sample(
     retries: int = 0,
     progress: bool | None = None,
     keep_ensembles: bool = False,
+    asynchronous: bool = False,
 ) -> Result:
     """Draws from the posterior.
 
@@ -41,7 +44,7 @@ def sample(
             sampler of large problems, `LargeEmulated`, plans its rounds within it.
         seed: The same seed gives the same result.
         workers: A number of local processes, a `concurrent.futures.Executor` or a Dask client. It never changes the
-            result.
+            result, unless the study is `asynchronous`.
         store: A folder that keeps every run. The same call with the same folder resumes.
         reuse: Earlier work with the same model: a `Result`, a store's folder, a `RunTable`, or a list of them. The
             data, noise, priors and method may all differ. The default methods learn from those runs.
@@ -49,9 +52,11 @@ def sample(
         retries: How often a run that crashed or timed out is made again before it counts as failed.
         progress: Whether to show a bar. By default it shows on a terminal and in a notebook.
         keep_ensembles: Give each row of the history the round's "parameters" and "outputs", beside its summaries.
+        asynchronous: For the default sampler: keep every worker busy, and never wait for a round's slowest run. The
+            result then depends on the order in which runs end.
     """
     method = method_for("posterior", method)
-    run = Run(
+    run = run_for(
         problem,
         method,
         members=members,
@@ -60,6 +65,7 @@ def sample(
         store=store,
         reuse=reuse,
         keep_ensembles=keep_ensembles,
+        asynchronous=asynchronous,
     )
     return finish(run, workers=workers, timeout=timeout, retries=retries, progress=progress)
 
@@ -117,8 +123,10 @@ def finish(
     An exception that stops the study, Ctrl-C included, carries it as its attribute `run`.
     """
     calling = Calling.of(run.problem, workers=workers, timeout=timeout, retries=retries)
-    has_members = run.method.goal == "posterior"
-    idle = None if workers == 1 else IdleWatch(workers, has_members=has_members, can_be_asynchronous=False)
+    idle = None
+    if workers != 1 and not run.is_asynchronous:
+        has_members, is_default = run.method.goal == "posterior", run.method == Emulated()
+        idle = IdleWatch(workers, has_members=has_members, can_be_asynchronous=is_default)
     try:
         with progress_bar(run, progress, idle) as show, evaluating(run, calling, show) as evaluate:
             evaluate(run.ask())

@@ -59,7 +59,13 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
     if stored.get("purpose") != wanted.get("purpose"):
         return [f"purpose (it was {stored.get('purpose', 'a calibration')})"]
     return [
-        f"{name} (it was {stored.get(name)})" if name in _LEGIBLE else name
+        _described(name, stored.get(name))
         for name in {**wanted, **stored}
         if stored.get(name) != wanted.get(name) and (name in stored or name not in _NOT_IN_FORMAT_1)
     ]
+
+
+def _described(name: str, stored: Any) -> str:
+    if name == "asynchronous":
+        return f"timing (it was {'asynchronous' if stored else 'in rounds'})"
+    return f"{name} (it was {stored})" if name in _LEGIBLE else name

@@ -14,13 +14,13 @@ import enkal.archive as archive
 from enkal.core.run_table import Names, RunTable, Shapes
 from enkal.errors import InputError, listing
 from enkal.linalg.storage.spill import spilled
-from enkal.programs.process import is_running, status_of
+from enkal.programs.process import end_in, is_running, status_of
 from enkal.store import format_1, log
 from enkal.store.identity import VERSION, differences, model_differences
 from enkal.store.lock import is_locked, locked
 
 _STUDY, _MODEL, _LOG, _STATE, _RESULT, _LOCK = "study.json", "model.json", "runs.log", "state.npz", "result.npz", "lock"
-_NAMES, _LOG_OF_FORMAT_1 = "names.json", "runs-format-1.log"
+_NAMES, _STEPS, _LOG_OF_FORMAT_1 = "names.json", "steps.json", "runs-format-1.log"
 
 _SAVING_SHARE = 0.1
 """The most of a study's time that goes into saving its state."""
@@ -83,6 +83,14 @@ class Store:
         if names != stored:
             self._write_json(_NAMES, names)
 
+    def steps(self) -> dict[str, Any]:
+        """Of an asynchronous study, by round: the runs that had ended in time for it, and where its plan begins."""
+        return self._json(_STEPS) or {}
+
+    def save_steps(self, steps: Mapping[str, Any]) -> None:
+        with archive.replacing(self.folder / _STEPS) as file:
+            file.write(json.dumps(steps).encode())
+
     @property
     def in_use(self) -> bool:
         return is_locked(self.folder / _LOCK)
@@ -140,7 +148,7 @@ class Store:
             abandoned.unlink()
 
     def clear(self) -> None:
-        for name in (_RESULT, _STATE, _LOG, _LOG_OF_FORMAT_1, _NAMES, _MODEL):
+        for name in (_RESULT, _STATE, _LOG, _LOG_OF_FORMAT_1, _NAMES, _STEPS, _MODEL):
             (self.folder / name).unlink(missing_ok=True)
         shutil.rmtree(self.run_folders, ignore_errors=True)
 
@@ -178,12 +186,9 @@ class Store:
 
     def forget_failures(self, others: Iterable[RunTable], ids: Iterable[int]) -> None:
         """Keeps only the `others`. The folders of the runs `ids` go, and so does all that was worked out from them."""
-        self.result_file.unlink(missing_ok=True)
-        (self.folder / _STATE).unlink(missing_ok=True)
-        names = {Folders(self, ()).of(run_id).name for run_id in ids}
-        for folder in self.run_folders.glob("*"):
-            if folder.name.partition("-")[0] in names:
-                shutil.rmtree(folder, ignore_errors=True)
+        for name in (_RESULT, _STATE, _STEPS):
+            (self.folder / name).unlink(missing_ok=True)
+        Folders(self, ()).discard(ids)
         log.write(self._log, others)
 
     @property
@@ -241,3 +246,11 @@ class Folders:
         if retry:
             parts.append(f"retry{retry}")
         return self._parent / "-".join(parts)
+
+    def discard(self, ids: Iterable[int]) -> None:
+        """Removes those of every attempt at these runs, and ends any program that this machine is running there."""
+        names = {self.of(run_id).name.partition("-")[0] for run_id in ids}
+        for folder in self._parent.glob("*"):
+            if folder.name.partition("-")[0] in names:
+                end_in(folder)
+                shutil.rmtree(folder, ignore_errors=True)

@@ -14,6 +14,7 @@ from enkal.errors import counted
 
 def ask(study: Places, folders: bool) -> Report:
     file = StudyFile(study)
+    file.require_rounds()
     with nullcontext() if file.model.forward else following_edits(file):  # with a model, `run` can check its runs
         run = file.open()
     with run.writing():

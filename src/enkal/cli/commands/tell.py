@@ -18,6 +18,7 @@ def tell(study: Places, outputs: Path | None, failed: list[int], decimal: str | 
     ):  # only the outputs were named
         study, outputs = Places(Path.cwd() / "problem.toml"), study.file
     file = StudyFile(study)
+    file.require_rounds()
     if not study.store.exists():
         raise InputError(f"no runs have been asked for. First: {study.command('ask')}")
     run = file.open()

@@ -13,12 +13,13 @@ from enkal.running.defaults import default_method, study_for
 from enkal.samplers.kalman.esmda import ESMDA
 
 _GOALS = {"sample": "posterior", "optimize": "best fit", "optimise": "best fit"}
-_OF_THE_RUN = ("goal", "members", "max_runs", "seed", "regularization")
+_OF_THE_RUN = ("goal", "members", "max_runs", "seed", "regularization", "asynchronous")
 
 
 def run_options(section: Section) -> dict[str, Any]:
     """The arguments of `Run` that the table states."""
     options = {key: section.get(key, "a whole number", default=None) for key in ("members", "max_runs", "seed")}
+    options["asynchronous"] = section.get("asynchronous", "true or false", default=False)
     goal = _GOALS.get(section.choice("goal", _GOALS, None))
     method = None
     if "name" in section.content:

@@ -28,6 +28,7 @@ from enkal.errors import InputError, whole_number
 from enkal.problem.layout import member
 from enkal.problem.problem import Problem
 from enkal.programs.program import Program
+from enkal.running.asynchronous.run import run_for
 from enkal.running.defaults import default_method
 from enkal.running.run import Run
 from enkal.samplers.large.method import LargeEmulated
@@ -71,7 +72,7 @@ class StudyFile:
         with root.blamed("method"):
             if stated := stated_localization(root.section("method")) or (self.pest and self.pest.localization):
                 self.options["method"] = localized(self.problem, self.options, **stated)
-            self.unstarted = run = Run(self.problem, **self.options)
+            self.unstarted = run = run_for(self.problem, **self.options)
         if self.pest and isinstance(run.method, LargeEmulated) and self.options["max_runs"] is None:
             self.options["max_runs"] = self.pest.budget(run.max_runs)
             run.max_runs = self.options["max_runs"] or run.max_runs
@@ -125,10 +126,19 @@ class StudyFile:
             return with_restart(error, self.places.command("run"))
         return None
 
+    def require_rounds(self) -> None:
+        """For `ask` and `tell`."""
+        if self.options["asynchronous"]:
+            raise InputError(
+                f"ask and tell go by whole rounds, but {shown(self.places.file)} sets asynchronous under [method]. "
+                f"Take it out, or use {self.places.command('run')}"
+            )
+
     def open(self, max_runs: int | None = None) -> Run:
         budget: dict[str, Any] = {} if max_runs is None else {"max_runs": whole_number("--max-runs", max_runs, 1)}
         try:
-            run = Run(self.problem, **self.options | budget, store=self.places.store, output_names=self.output_names())
+            options = self.options | budget
+            run = run_for(self.problem, **options, store=self.places.store, output_names=self.output_names())
         except InputError as error:
             raise InputError(with_restart(error, self.places.command("run"))) from None
         run.restated = self.stale_forecasts()

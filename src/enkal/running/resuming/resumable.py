@@ -51,6 +51,10 @@ class Resumable(Recorder):
         self._kept = KeptRuns()
         self._replayed: list[RunTable] = []
         self._unrestored: dict[str, Any] | None = None
+        self._started()
+
+    def _started(self) -> None:
+        """Called whenever the method has been given a first state."""
 
     def tables(self) -> list[RunTable]:
         if self.store:
@@ -192,6 +196,7 @@ class Resumable(Recorder):
         self.history, self._finished, self._unrestored, self._learned = [], None, None, False
         self.state = self.method.start(self.study, self._generator(START))
         self._round = Round(self.data, len(self.state.points))
+        self._started()
 
     def _rewind(self, tables: list[RunTable]) -> None:
         self._start_over()
@@ -216,11 +221,12 @@ class Resumable(Recorder):
         self._bind(layout)
         self._round = Round(self.data, 0 if self.state.done else len(self.state.points))
         self._round.first_id, self._round.layout, self._learned = first_id, layout, True
+        self._started()
         return count
 
-    def _learned_again(self) -> State:
+    def _learned_again(self, tables: list[RunTable]) -> State:
         """The state from all runs so far, now that the model proves to give other forecasts than it did before."""
-        found = learned_state(self.method, self.study, self.tables(), self._generator(START), self._round.layout)
+        found = learned_state(self.method, self.study, tables, self._generator(START), self._round.layout)
         return found[0] if found else self.method.start(self.study, self._generator(START))
 
     def _take_coinciding(self, earlier: list[RunTable]) -> int:
@@ -235,8 +241,11 @@ class Resumable(Recorder):
         return int(self._round.told.sum())
 
     def _take_unclaimed(self) -> bool:
-        if super()._take_unclaimed():
-            return True
+        if not (as_asked := self._enter_unclaimed()):
+            self._start_from_stored()
+        return as_asked
+
+    def _start_from_stored(self) -> None:
         tables = self.tables()
         own = {run_id for table in tables for run_id in table.ids.tolist() if run_id >= 0}
         if self._learn_from(tables, first_id=max(own) + 1):
@@ -247,4 +256,3 @@ class Resumable(Recorder):
                 self.failures = [Failure(**failure) for failure in before["failures"]]
             if self.store:
                 self.store.save_state(self._saved())
-        return False

@@ -12,6 +12,7 @@ from enkal.running.workers.pools import runs_at_a_time
 _WORTH_SAYING = 60
 """The seconds that a study must have waited for runs. A shorter one is over before anyone could act."""
 _MOST = 0.5
+_ASYNCHRONOUS = "set asynchronous, which keeps them all busy"
 
 
 class IdleWatch:
@@ -67,12 +68,14 @@ class IdleWatch:
             cause, remedies = f"no round has had over {counted(largest, 'run')}", ["use no more workers than that"]
             if self._has_members:
                 remedies.insert(0, f"set members = {workers}")
+        if self._can_be_asynchronous:
+            remedies.insert(0, _ASYNCHRONOUS)
         return f"{cause}. {_either(remedies)}"
 
     def _stragglers(self) -> str:
         remedies = ["set a timeout if the slowest runs are of no use", "use fewer workers"]
         if self._can_be_asynchronous:
-            remedies.insert(0, "set asynchronous, which keeps them all busy")
+            remedies.insert(0, _ASYNCHRONOUS)
         return f"each round waits for its slowest run. {_either(remedies)}"
 
 

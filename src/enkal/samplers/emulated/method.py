@@ -56,7 +56,7 @@ class Emulated(Method[EmulatedState]):
     takes_stochastic_models = True
 
     def default_members(self, problem: Problem) -> int:
-        return stage_size(problem.prior.size) * _replicates(problem)
+        return stage_size(problem.prior.size) * replicates(problem)
 
     def default_max_runs(self, study: Study) -> int:
         return max(min(_MOST_STAGES * stage_size(study.problem.prior.size), _MOST_RUNS), _FEWEST_ROUNDS * study.members)
@@ -91,9 +91,9 @@ class Emulated(Method[EmulatedState]):
         if not outputs.ok[rows].any():
             return None
         state = EmulatedState(points=points[:0], runs=(runs := _with_runs(None, points[rows], outputs.taken(rows))))
-        if runs.ok.sum() < _fewest_runs(study.problem) or not _covers_prior(runs.points):
+        if runs.ok.sum() < fewest_runs(study.problem) or not _covers_prior(runs.points):
             return _exploring(study, state, rng)
-        return _planning(study, *advanced(study, state, rng))
+        return _planning(study, *self._advanced(study, state, rng))
 
     def step(
         self, study: Study, state: EmulatedState, outputs: Outputs, rng: np.random.Generator
@@ -101,13 +101,13 @@ class Emulated(Method[EmulatedState]):
         state = replace(state, runs=(runs := _with_runs(state.runs, state.points, outputs)))
         if state.descent:
             state = descent.continued(study, state, outputs, rng)
-            state = state if state.descent else _planning(study, *advanced(study, state, rng))
+            state = state if state.descent else _planning(study, *self._advanced(study, state, rng))
         elif len(state.queue):
             state = replace(state, points=state.queue[: study.members], queue=state.queue[study.members :])
-        elif runs.ok.sum() < _fewest_runs(study.problem):
+        elif runs.ok.sum() < fewest_runs(study.problem):
             state = _exploring(study, state, rng)
         else:
-            last, state = state.approximation, _planning(study, *advanced(study, state, rng))
+            last, state = state.approximation, _planning(study, *self._advanced(study, state, rng))
             if descent.is_called_for(study, state, last):
                 state = descent.begun(study, state, rng)
         latest = state.approximation
@@ -122,6 +122,9 @@ class Emulated(Method[EmulatedState]):
     def answer(self, study: Study, state: EmulatedState, rng: np.random.Generator) -> Answer:
         return emulated_answer(study, state, rng)
 
+    def _advanced(self, study: Study, state: EmulatedState, rng: np.random.Generator) -> tuple[EmulatedState, Floats]:
+        return advanced(study, state, rng)
+
 
 def is_small(problem: Problem) -> bool:
     """Whether this sampler can take the problem. `Draws` have no density, so it never takes those."""
@@ -129,13 +132,13 @@ def is_small(problem: Problem) -> bool:
     return sizes_allow and not problem.prior.members
 
 
-def _replicates(problem: Problem) -> int:
+def replicates(problem: Problem) -> int:
     return 2 if problem.stochastic else 1
 
 
-def _fewest_runs(problem: Problem) -> int:
+def fewest_runs(problem: Problem) -> int:
     """For a linear trend, and three more from which to tell its error."""
-    return (problem.prior.size + 4) * _replicates(problem)
+    return (problem.prior.size + 4) * replicates(problem)
 
 
 def _with_runs(runs: Runs | None, points: Floats, outputs: Outputs) -> Runs:
@@ -172,12 +175,21 @@ def _covers_prior(points: Floats) -> bool:
     return bool(along.min(axis=0).max() < -1 and along.max(axis=0).min() > 1)
 
 
+def from_prior(study: Study, count: int, rng: np.random.Generator) -> Floats:
+    design, region = prior_design(count, study.problem.prior.size, rng), study.problem.region
+    return design if region is None else region.conditioned(design, rng)
+
+
+def replicated(study: Study, points: Floats) -> Floats:
+    """The points as they are run: each twice, if the model is stochastic."""
+    return np.repeat(as_run(study.problem, points), replicates(study.problem), axis=0)
+
+
 def _exploring(study: Study, state: EmulatedState, rng: np.random.Generator) -> EmulatedState:
-    design, region = prior_design(planned_size(study), study.problem.prior.size, rng), study.problem.region
-    return _planning(study, state, design if region is None else region.conditioned(design, rng))
+    return _planning(study, state, from_prior(study, planned_size(study), rng))
 
 
 def _planning(study: Study, state: EmulatedState, points: Floats) -> EmulatedState:
-    """The state that runs `points` next, each twice if the model is stochastic."""
-    points = np.repeat(as_run(study.problem, points), _replicates(study.problem), axis=0)
+    """The state that runs `points` next."""
+    points = replicated(study, points)
     return replace(state, points=points[: study.members], queue=points[study.members :])
