@@ -22,7 +22,9 @@ class SimulatedWorkers(ThreadPoolExecutor):
         self._duration, self._step_seconds, self._on_end = duration, step_seconds, on_end
         self._events, self._order = [], itertools.count()
         self._patches = [
-            mock.patch("enkal.running.dispatcher.queue.SimpleQueue", lambda: SimpleNamespace(get=self._next, put=id)),
+            mock.patch(
+                "enkal.running.dispatcher.queue.SimpleQueue", return_value=SimpleNamespace(get=self._next, put=id)
+            ),
             mock.patch("enkal.running.asynchronous.dispatcher._in_a_thread", self._step),
         ]
 
