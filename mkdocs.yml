@@ -34,7 +34,7 @@ nav:
       - examples.md
   - Reference:
       - Problems: [problems.md, priors.md, noise.md, fields.md, models.md, eit.md]
-      - Results: [verdicts.md, plots.md, predictions.md, terms.md]
+      - Results: [verdicts.md, plots.md, explain.md, predictions.md, terms.md]
       - The command line: [command-line.md, study-file.md, tables.md, pest.md]
       - Running models: [programs.md, templates.md, workers.md, clusters.md, store.md, reuse.md]
       - Sampling: [sampling.md, exact-samplers.md, particle-samplers.md]

@@ -46,7 +46,10 @@ def a_second_phase_mends_the_fit(first, second, gain, **_):
     assert [first.estimate["elimination"], second.estimate["elimination"]] == pytest.approx([0.25, 0.1], abs=0.01)
 
 
-def the_second_study_is_cheaper_and_wider(first, second, **_):
+def the_second_study_is_cheaper_and_wider(first, second, explanation, **_):
+    assert explanation.without["output[4]"].sd_ratio["top_rate"] == pytest.approx(2, rel=0.15)
+    assert explanation.without["output[0]"].sd_ratio["top_rate"] < 1.1
+    assert explanation.planned["output[5]"]["top_rate"] == pytest.approx(0.6, abs=0.05)
     assert second.verdict.level == "verified"
     assert second.runs < first.runs
     assert all(second.sd[name] > first.sd[name] for name in first.sd)
@@ -87,6 +90,7 @@ PRINTED = {
     "exact-samplers.md": ["Bayes factor"],
     "filter-methods.md": ["has diverged"],
     "particle-samplers.md": ["unreliable"],
+    "explain.md": ["Without a group of data", "Verdict: verified"],
 }
 
 

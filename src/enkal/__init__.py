@@ -8,6 +8,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from enkal.core.public import *  # noqa: F403
+    from enkal.explaining.public import *  # noqa: F403
     from enkal.filters.public import *  # noqa: F403
     from enkal.learning.kappa.public import *  # noqa: F403
     from enkal.learning.one_shot.public import *  # noqa: F403
@@ -21,7 +22,7 @@ else:
     # A layer is imported when a name is first looked up in it, so importing enkal loads neither NumPy nor SciPy.
     _LAYERS = (
         *("saved", "core", "problem", "samplers", "optimizers", "results", "running", "filters"),
-        *("learning.kappa", "learning.one_shot"),
+        *("learning.kappa", "learning.one_shot", "explaining"),
     )
 
     def __getattr__(name: str) -> Any:

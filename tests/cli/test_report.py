@@ -24,7 +24,7 @@ def test_the_report_is_one_page_in_which_messages_stay_text(enkal):
     assert f">{verdict}</strong>" in page
     assert "&lt;script&gt;" in page
     assert "<script" not in page
-    assert page.count('src="') == page.count('src="data:image/png') == 5
+    assert page.count('src="') == page.count('src="data:image/png') == 6
     enkal.edit("4.1", "4.2", "data.csv")
     assert all("with `enkal run`" in "".join(enkal(command)[1:]) for command in ("report", "status"))
 

@@ -1,6 +1,7 @@
 """A finished study: the files that it writes, and what it prints."""
 
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from enkal.archive import replacing
-from enkal.cli.export import STATISTICS, names_of, statistics, write_csv, write_failures, write_numbers
+from enkal.cli.export import names_of, statistics, write_csv, write_failures, write_numbers
 from enkal.cli.pest import results as pest_results
 from enkal.cli.pest.setup import PestSetup
 from enkal.cli.places import Places, shown
@@ -22,6 +23,7 @@ from enkal.linalg.backend import Floats
 from enkal.results import display
 from enkal.results.contents import columns
 from enkal.results.result import Result
+from enkal.results.statistics import STATISTICS
 from enkal.results.summary import blocks
 
 _LIMITS = {-1: "<", 1: ">"}
@@ -34,6 +36,7 @@ def concluded(study: StudyFile, result: Result, realisations: pest_results.Reali
     folder = study.places.results
     folder.mkdir(exist_ok=True)
     result, labels, stale = as_reported(result, study), study.labels, study.stale_forecasts()
+    shutil.rmtree(study.places.explanation.parent, ignore_errors=True)  # it is that of an earlier result
     result.save(folder / "result.npz")
     forecasts = {name: array for name, array in result.predictions.items() if name not in result.data}
     if result.samples is None:

@@ -6,14 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from enkal.archive import replacing
 from enkal.core.failures import Failure
-from enkal.linalg.backend import Floats, blocks
+from enkal.linalg.backend import Floats
 from enkal.results.contents import columns
-
-STATISTICS = ("mean", "sd", "5%", "50%", "95%")
+from enkal.results.statistics import STATISTICS, described
 
 _WIDE = 500
 
@@ -60,24 +57,7 @@ def names_of(arrays: Mapping[str, Any], labels: Mapping[str, str] | None = None)
 
 def statistics(*arrays: Floats) -> list[list[float]]:
     """`STATISTICS` for each value of these arrays, over the finite ones along their first axis."""
-    tables = [array.reshape(len(array), -1) for array in arrays]
-    parts = (table[:, block] for table in tables for block in blocks(table.shape[1], len(table)))
-    return [row for part in parts for row in _statistics(part.T.astype(float, order="C")).tolist()]
-
-
-@np.errstate(all="ignore")
-def _statistics(rows: Floats) -> Floats:
-    """By sorting, which is several times quicker than `np.quantile`, and leaves what is not finite at the end."""
-    rows[~np.isfinite(rows)] = np.nan
-    rows.sort()
-    finite = np.isfinite(rows)
-    counts = finite.sum(axis=1, keepdims=True)
-    mean = rows.sum(axis=1, where=finite, keepdims=True) / counts
-    last = np.maximum(counts - 1, 0)
-    sd = np.sqrt(np.square(rows - mean).sum(axis=1, where=finite, keepdims=True) / last)
-    ranks = last * [0.05, 0.5, 0.95]
-    below, above = (np.take_along_axis(rows, rounded(ranks).astype(int), 1) for rounded in (np.floor, np.ceil))
-    return np.hstack([mean, sd, below + ranks % 1 * (above - below)])
+    return [row for array in arrays for row in described(array).reshape(len(STATISTICS), -1).T.tolist()]
 
 
 def write_failures(folder: Path, failures: Sequence[Failure]) -> None:

@@ -11,6 +11,8 @@ import numpy as np
 
 from enkal.cli.study_file.data.datasets import Dataset
 from enkal.errors import counted, listing, optional
+from enkal.explaining.explanation import Explanation
+from enkal.explaining.sobol.result import Sensitivity
 from enkal.formats.keys.columns import key_text
 from enkal.linalg.backend import Floats, Indices
 from enkal.results import contents
@@ -75,6 +77,10 @@ class Figures:
             panels.append(partial(_misfits, groups))
         if panels:
             self._add("The misfit of each round", canvas.drawn(panels))
+
+    def of_answer(self, caption: str, answer: Explanation | Sensitivity | None) -> None:
+        if answer:
+            self._add(caption, answer.plot())
 
     def _first(self, items: Sequence[T], names: Sequence[str], kind: str) -> Sequence[T]:
         if rest := names[_MOST_OF_A_KIND:]:

@@ -42,13 +42,14 @@ def parser() -> argparse.ArgumentParser:
     add = command("init", "write a small study that works as it is, or a study file that refers to a control file")
     add("folder", type=_path, metavar="DIR", help="where to write it, or NAME.pst for NAME.toml beside that")
     restart = {"action": "store_true", "help": "set the stored runs aside, and start afresh"}
+    budget = {"type": int, "metavar": "N", "help": "the budget of model runs, whatever the file says"}
     scenario = {"type": _study, "nargs": "?", "metavar": "SCENARIO"}
     add = command("check", "validate a study, try its model, and show the outputs beside the data")
     add("scenario", **scenario, help="check this scenario instead")
     add("--no-run", action="store_true", help="only validate")
     add = command("run", "sample or optimise, going on from wherever the study was stopped")
     add("--workers", **workers)
-    add("--max-runs", type=int, metavar="N", help="the budget of model runs, whatever the file says")
+    add("--max-runs", **budget)
     add("--goal", choices=["sample", "optimize"], help="for a control file: a posterior (default) or a best fit")
     add("--restart", **restart)
     command("status", "say how far a study has come, even while it is running", help="the study, or any store's folder")
@@ -63,6 +64,11 @@ def parser() -> argparse.ArgumentParser:
     add("scenario", **scenario, help="a TOML file with a [model] and its [forecasts] (default: the study's own)")
     add("--draws", type=int, default=100, metavar="N", help="how many posterior draws to run (default: 100)")
     add("--workers", **workers)
+    add("--restart", **restart)
+    command("explain", "say which parameters the data determine and which data matter, without running the model")
+    add = command("sensitivity", "find Sobol indices of the outputs over the prior, from runs of its own")
+    add("--workers", **workers)
+    add("--max-runs", **budget)
     add("--restart", **restart)
     return top
 
@@ -88,7 +94,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _attempt(name: str, options: dict[str, Any]) -> Report:
-    again = " Finished runs are kept, and the same command goes on." if name in ("run", "predict") else ""
+    again = (
+        " Finished runs are kept, and the same command goes on." if name in ("run", "predict", "sensitivity") else ""
+    )
     status: int
     try:
         return _command(name, options)(**options)

@@ -20,6 +20,15 @@ class Places(NamedTuple):
         return self.file.with_suffix(".results")
 
     @property
+    def explanation(self) -> Path:
+        return self.results / "explanation" / "explanation.npz"
+
+    @property
+    def sensitivity(self) -> "Places":
+        """Those of the study's sensitivity analysis, which outlives a change of data, noise or method."""
+        return Places(self.file.with_suffix(".sensitivity.toml"))
+
+    @property
     def is_control_file(self) -> bool:
         return self.file.suffix.lower() == ".pst"
 

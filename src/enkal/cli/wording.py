@@ -9,6 +9,8 @@ _TERMS = {
     r"\bstats\.truncnorm\b": "normal with a lower and an upper",
     r"\bstats\.(half|log|)norm\b": r"\1normal",
     r"\bstats\.(?=uniform\b)": "",
+    r"give the problem too: ek\.explain\(result, problem\)": "use `enkal explain`",
+    r"Give the problem too\.": "`enkal explain` draws them.",
     r"\bek\.predict\b": "`enkal predict`",
     r"\bek\.(sample|optimize)\b": r'goal = "\1"',
     r"\bek\.Noise\.(\w+)(?:\(\))?": r'noise = "\1"',

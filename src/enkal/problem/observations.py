@@ -1,5 +1,6 @@
 """The data."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,14 +25,24 @@ class Observations:
 
     def __init__(self, data: Any, censored: Any = None, like: Layout | None = None) -> None:
         self.layout, self.flat = read_data(data) if like is None else read_like(data, like)
+        self._find_observed()
+        self.sides = read_sides(data, self.layout)
+        if censored is not None:
+            self._censor(censored)
+
+    def _find_observed(self) -> None:
         self._mask = observed_mask(self.flat)
         self.positions = np.flatnonzero(self._mask)
         self.size = len(self.positions)
         self.values = self.flat[self.positions]
         self._columns = slice(self.size) if self._mask.all() else self.positions
-        self.sides = read_sides(data, self.layout)
-        if censored is not None:
-            self._censor(censored)
+
+    def without(self, dropped: Flags) -> "Observations":
+        """As if the values that `dropped` marks in `flat` had not been observed."""
+        fewer = copy.copy(self)
+        fewer.flat, fewer.sides = np.where(dropped, np.nan, self.flat), np.where(dropped, 0, self.sides)
+        fewer._find_observed()
+        return fewer
 
     def _censor(self, censored: Any) -> None:
         if isinstance(censored, Mapping):

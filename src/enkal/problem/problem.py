@@ -1,13 +1,13 @@
 """An inverse problem."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from enkal.errors import InputError
-from enkal.linalg.backend import Floats
+from enkal.linalg.backend import Flags, Floats
 from enkal.problem.constraints import flat_constraints
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.jacobian import flat_jacobian
@@ -15,6 +15,7 @@ from enkal.problem.layout import Layout, entry_name, member
 from enkal.problem.likelihoods.choice import likelihood_for
 from enkal.problem.likelihoods.gaussian import GaussianLikelihood
 from enkal.problem.observations import Observations
+from enkal.problem.priors.distributions import is_distribution
 from enkal.problem.priors.prior import Prior, settings_of
 from enkal.problem.region import Region
 
@@ -106,6 +107,20 @@ class Problem:
         """The same model, prior and noise, with other data."""
         problem = copy.copy(self)
         problem.likelihood = likelihood_for(Observations(data, like=self.observations.layout), self._noise)
+        return problem
+
+    def without_data(self, dropped: Flags) -> "Problem":
+        """This problem, had the data that `dropped` marks in `observations.flat` not been measured."""
+        problem, observations = copy.copy(self), self.observations.without(dropped)
+        emptied = observations.layout.shapes.keys() - dict(observations.blocks()).keys()
+        # An unknown level needs data. Without any, every number does as well in its place.
+        problem._noise = {
+            argument: {key: 1.0 if key in emptied and is_distribution(each) else each for key, each in stated.items()}
+            if isinstance(stated, Mapping)
+            else stated
+            for argument, stated in self._noise.items()
+        }
+        problem.likelihood = likelihood_for(observations, problem._noise)
         return problem
 
     def for_outputs(self, layout: Layout) -> "Problem":

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 from html import escape
 from typing import TypeAlias
 
@@ -10,7 +11,15 @@ from enkal.core.verdict import Verdict
 Table: TypeAlias = list[list[str]]
 """Rows of cells. The first row is the header, and the first column holds names."""
 
-Block: TypeAlias = str | Table | Verdict
+
+@dataclass(frozen=True)
+class Notes:
+    """Sentences that are shown as a list."""
+
+    sentences: Sequence[str]
+
+
+Block: TypeAlias = str | Table | Verdict | Notes
 
 COLOURS = {"verified": "#007a5a", "approximate": "#9a6700", "unreliable": "#c23b00"}
 _WIDTH = 100
@@ -20,10 +29,9 @@ def as_text(blocks: Sequence[Block]) -> str:
     lines: list[str] = []
     for block in blocks:
         if isinstance(block, Verdict):
-            lines.append(f"Verdict: {block.level}")
-            lines += [
-                textwrap.fill(each, _WIDTH, initial_indent="- ", subsequent_indent="  ") for each in block.reasons
-            ]
+            lines += [f"Verdict: {block.level}", *map(_bullet, block.reasons)]
+        elif isinstance(block, Notes):
+            lines += map(_bullet, block.sentences)
         elif isinstance(block, str):
             lines.append(block)
         else:
@@ -34,6 +42,10 @@ def as_text(blocks: Sequence[Block]) -> str:
     return "\n".join(lines)
 
 
+def _bullet(sentence: str) -> str:
+    return textwrap.fill(sentence, _WIDTH, initial_indent="- ", subsequent_indent="  ")
+
+
 def as_html(blocks: Sequence[Block]) -> str:
     """All text is escaped. The classes keep a notebook from reading dollar signs as mathematics."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(_element(block) for block in blocks if block)}</div>'
@@ -41,9 +53,10 @@ def as_html(blocks: Sequence[Block]) -> str:
 
 def _element(block: Block) -> str:
     if isinstance(block, Verdict):
-        reasons = "".join(f"<li>{escape(reason)}</li>" for reason in block.reasons)
         level = f'<strong style="color:{COLOURS.get(block.level, "inherit")}">{escape(block.level)}</strong>'
-        return f"<p>Verdict: {level}</p><ul>{reasons}</ul>"
+        return f"<p>Verdict: {level}</p>{_element(Notes(block.reasons))}"
+    if isinstance(block, Notes):
+        return f"<ul>{''.join(f'<li>{escape(each)}</li>' for each in block.sentences)}</ul>"
     if isinstance(block, str):
         return f"<p>{escape(block)}</p>"
     header, *rows = ([escape(cell) for cell in row] for row in block)

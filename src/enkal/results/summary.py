@@ -125,8 +125,8 @@ def _best_cells(row: Floats) -> list[str]:
 
 
 def _interval_cells(row: Floats) -> list[str]:
-    digits = _digits(row[0], row[1])
-    return [*_error_cells(row[:2]), *("" if np.isnan(end) else _number(end, digits) for end in row[2:])]
+    digits = digits_for(row[0], row[1])
+    return [*_error_cells(row[:2]), *("" if np.isnan(end) else number(end, digits) for end in row[2:])]
 
 
 def _error_cells(pair: Floats, missing: str = "on a bound") -> list[str]:
@@ -135,23 +135,23 @@ def _error_cells(pair: Floats, missing: str = "on a bound") -> list[str]:
         return [f"{best if abs(best) > np.finfo(float).tiny else 0:.6g}", missing]
     if np.isinf(error):
         return [f"{best:.6g}", "not determined"]
-    return [_number(best, _digits(best, error)), _number(error, 2)]
+    return [number(best, digits_for(best, error)), number(error, 2)]
 
 
 def _draw_cells(values: Floats) -> list[str]:
     with np.errstate(all="ignore"):  # a forecast need not be finite
         mean, sd, quantiles = values.mean(), values.std(ddof=1), np.quantile(values, [0.05, 0.5, 0.95])
-    digits = _digits(mean, sd)
-    return [_number(mean, digits), _number(sd, 3), *(_number(value, digits) for value in quantiles)]
+    digits = digits_for(mean, sd)
+    return [number(mean, digits), number(sd, 3), *(number(value, digits) for value in quantiles)]
 
 
-def _number(value: float, digits: int) -> str:
+def number(value: float, digits: int) -> str:
     """With that many significant digits, and no exponent up to a million."""
     text = f"{value:.{digits}g}"
     return f"{float(text):.0f}" if "e+" in text and abs(value) < 1e6 else text
 
 
-def _digits(value: float, sd: float) -> int:
+def digits_for(value: float, sd: float) -> int:
     """Enough significant digits to show two of `sd`."""
     if not (0 < sd < abs(value) < math.inf):
         return 3 if sd else 6

@@ -10,7 +10,7 @@ _NEED_THEIR_MODEL = {"run": "ek.Run.load(path, problem, method)", "filter": "ek.
 
 
 def load(path: archive.PathLike) -> Any:
-    """The `Result`, `OneShotResult`, `LearnedRegularization` or `Track` that its `save` wrote."""
+    """The `Result`, `Explanation`, `Sensitivity`, `OneShotResult`, `LearnedRegularization` or `Track` in a file."""
     if Path(path).is_dir():
         raise InputError(
             f"{path} is a folder, not a saved result. If it is a store, repeat the call that made it, which returns "
@@ -31,6 +31,14 @@ def load(path: archive.PathLike) -> Any:
         from enkal.learning.kappa.result import LearnedRegularization
 
         return LearnedRegularization.load(path)
+    if kind == "explanation":
+        from enkal.explaining.explanation import Explanation
+
+        return Explanation.load(path)
+    if kind == "sensitivity":
+        from enkal.explaining.sobol.result import Sensitivity
+
+        return Sensitivity.load(path)
     from enkal.results.result import Result
 
     return Result.load(path)

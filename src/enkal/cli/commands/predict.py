@@ -1,13 +1,14 @@
 """`enkal predict`."""
 
 from enkal.cli.conclusion import saved_result
-from enkal.cli.export import STATISTICS, names_of, statistics, write_csv, write_failures, write_numbers
+from enkal.cli.export import names_of, statistics, write_csv, write_failures, write_numbers
 from enkal.cli.places import Places, shown
 from enkal.cli.report import Exit, Report, aligned
 from enkal.cli.study_file import scenarios
 from enkal.cli.study_file.study import outdated, set_aside, with_restart
 from enkal.errors import InputError, counted, whole_number
 from enkal.results.contents import named
+from enkal.results.statistics import STATISTICS
 from enkal.running.predict import Scenario
 from enkal.running.workers.signals import termination_as_exit
 

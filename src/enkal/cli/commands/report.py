@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -19,10 +20,17 @@ from enkal.cli.progress import Progress
 from enkal.cli.report import Exit, Report
 from enkal.cli.study_file.data.datasets import Dataset, datasets, labels_of
 from enkal.cli.study_file.study import StudyFile, load_study
+from enkal.cli.wording import in_study_terms
 from enkal.errors import InputError
+from enkal.explaining.explain import explain
+from enkal.explaining.explanation import Explanation
+from enkal.explaining.sobol.result import Sensitivity
+from enkal.explaining.sobol.rounds import identity_of
 from enkal.results.display import as_html
 from enkal.results.result import Result
 from enkal.running.run import Run
+from enkal.store.identity import model_fingerprints
+from enkal.store.store import Store
 
 _MOST_FAILURES, _MOST_ROUNDS = 100, 12
 
@@ -45,6 +53,10 @@ def report(study: Places) -> Report:
         figures.of_data(result, sets)
         figures.of_forecasts(result, keys)
     figures.of_rounds(result, groups)
+    explanation = _explanation(study, result, labels) if result and not unfinished else None
+    indices = _sensitivity(study, progress.file)
+    figures.of_answer("What the data tell", explanation)
+    figures.of_answer("Sobol indices", indices)
     level = "unfinished" if unfinished or not result else result.verdict.level
     template = jinja2.Template(files("enkal.cli").joinpath("report.html").read_text("utf-8"), autoescape=True)
     page = template.render(
@@ -54,6 +66,8 @@ def report(study: Places) -> Report:
         result=result,
         verdict=result and as_html([result.verdict]),
         summary=result and as_html(labelled(result, labels)[:-1]),
+        explanation=explanation and as_html(explanation.blocks()[1:]),
+        indices=indices and as_html(indices.blocks()),
         misfit=groups and as_html([[list(map(str, row)) for row in misfit_table(groups, _MOST_ROUNDS)]]),
         figures=figures,
         failures=result.failures[:_MOST_FAILURES] if result else [],
@@ -65,6 +79,29 @@ def report(study: Places) -> Report:
     text = f"Wrote {shown(path)}. The {'study' if unfinished else 'result'} is {level}."
     data = {"report": path, "verdict": level, "not_drawn": figures.left_out}
     return Report(text, data, Exit.UNRELIABLE if level == "unreliable" else Exit.OK)
+
+
+def _explanation(study: Places, result: Result, labels: dict[str, str]) -> Explanation:
+    """That of `enkal explain`, or else the part of it that takes no time."""
+    if study.explanation.exists():
+        return Explanation.load(study.explanation)
+    found = explain(result, labels=labels)
+    return replace(found, notes=list(map(in_study_terms, found.notes)))
+
+
+def _sensitivity(study: Places, file: StudyFile | None) -> Sensitivity | None:
+    """That of `enkal sensitivity`, unless the priors, the outputs or the model are known to have changed since."""
+    places = study.sensitivity
+    if not (path := places.results / "result.npz").exists():
+        return None
+    found = Sensitivity.load(path)
+    if file:
+        identity = identity_of(file.problem, found.seed, file.output_names())
+        try:
+            Store(places.store).admits(identity, model_fingerprints(file.model.forward, file.model.version))
+        except InputError:
+            return None
+    return found
 
 
 def _so_far(file: StudyFile) -> Result | None:

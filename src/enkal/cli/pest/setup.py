@@ -29,7 +29,7 @@ class PestSetup:
     """
 
     def __init__(self, root: Section) -> None:
-        root.allow("pest", "parameters", "data", "model", "method", "workers")
+        root.allow("pest", "parameters", "data", "model", "method", "workers", "explain", "sensitivity")
         self.root, self.control = root, control_of(root)
         self.notes: list[str] = []
         self.localization: dict[str, Any] = {}

@@ -21,6 +21,7 @@ from enkal.cli.study_file.clusters import Workers
 from enkal.cli.study_file.data.datasets import Dataset, datasets, labels_of
 from enkal.cli.study_file.methods import localized, run_options, stated_localization
 from enkal.cli.study_file.models import ModelSettings
+from enkal.cli.study_file.questions import Questions
 from enkal.cli.study_file.sections import Section, gathered
 from enkal.cli.study_file.special_priors import constraints
 from enkal.core.run_table import Names
@@ -35,7 +36,7 @@ from enkal.samplers.large.method import LargeEmulated
 from enkal.store.identity import as_text, model_fingerprints
 from enkal.store.store import Store
 
-_TABLES = ("parameters", "constraints", "data", "model", "forecasts", "method", "workers")
+_TABLES = ("parameters", "constraints", "data", "model", "forecasts", "method", "workers", "explain", "sensitivity")
 _FORECASTS = "forecasts.json"
 
 
@@ -55,7 +56,7 @@ class StudyFile:
         arguments = self._from_control_file(self.pest) if self.pest else self._from_tables(root)
         self.labels = self.pest.labels if self.pest else labels_of(self.model.forecast_keys())
         """What a value such as `name[3]` is called in the results, if it has a name of its own."""
-        model = self.model
+        self.questions, model = Questions(root, self.datasets), self.model
         with root.blamed():
             self.problem = Problem(
                 model.forward,
@@ -98,6 +99,14 @@ class StudyFile:
         self.model = PestModel(setup.root, setup.control, assignment, setup.places, setup.files, store)
         self.workers = Workers(setup.root)
         return setup.noise() | {"bounds": setup.bounds}
+
+    def all_labels(self) -> dict[str, str]:
+        """`labels`, and those that the data have in fit.csv."""
+        of_data: dict[str, str] = {}
+        for each in self.datasets:
+            names = each.labels()
+            of_data |= {f"{part}[{at}]": names[row] for part, rows in each.parts.items() for at, row in enumerate(rows)}
+        return of_data | self.labels
 
     def point(self, score: int) -> dict[str, Any]:
         """The parameters at one normal score: the prior's median for 0. Of realisations, the one with that index."""

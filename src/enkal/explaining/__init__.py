@@ -1,0 +1,1 @@
+"""What a result rests on: which parameters the data determine, which data matter, and which parameters do."""

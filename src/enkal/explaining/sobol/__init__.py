@@ -1,0 +1,1 @@
+"""Sobol indices over the prior, from an emulator that fresh runs have checked."""
