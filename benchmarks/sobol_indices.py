@@ -66,12 +66,23 @@ FUNCTIONS = {
     "friedman": (friedman, cube(10)),
     "kinks": (g_function, cube(6)),
     "jump": (lambda x: x[:, 0] + 0.5 * x[:, 1] + 1.0 * (x[:, 1] + x[:, 2] > 1.2), cube(3)),
+    "switch": (lambda x: np.where(x[:, 0] > 0.35, 2 * x[:, 1], x[:, 2] - 0.5) + 0.3 * x[:, 3], cube(4)),
+    "corner": (lambda x: x[:, 0] + x[:, 1] + 2 * ((x[:, 1] > 0.85) & (x[:, 2] > 0.85)), cube(3)),
+    "failures": (lambda x: x[:, 0] + x[:, 1] + 30 * np.maximum(x[:, 2] - 0.95, 0), cube(3)),
     "rare jump": (lambda x: x[:, 0] + 0.5 * x[:, 1] + 1.0 * (x[:, 2] > 0.96), cube(3)),
     "ripple": (lambda x: x[:, 0] + x[:, 1] ** 2 + 0.2 * np.sin(300 * x[:, 2]), cube(3)),
     "peak": (lambda x: x[:, 0] + 2 * np.exp(-60 * ((x[:, 1] - 0.7) ** 2 + (x[:, 2] - 0.3) ** 2)), cube(4)),
     "long tail": (lambda x: x[:, 0] * x[:, 1] + x[:, 2] ** 2, stats.lognorm([0.5, 0.8, 0.4])),
     "threshold": (lambda x: np.maximum(x[:, 0] + 0.5 * x[:, 1] - 1, 0) + 0.1 * x[:, 2], stats.norm(np.zeros(4))),
 }
+
+FAILS = {"failures": lambda x: x[:, 2] > 0.95}
+
+
+def as_run(name):
+    """The model and its prior. Where the model fails, its function is seen only by `known`."""
+    function, prior = FUNCTIONS[name]
+    return (lambda x: np.where(FAILS[name](x), np.nan, function(x))) if name in FAILS else function, prior
 
 
 def known(name):
@@ -119,8 +130,7 @@ def main():
     for name in arguments.functions:
         truth, began = known(name), time.process_time()
         found = [
-            ek.sensitivity(*FUNCTIONS[name], vectorized=True, seed=seed, progress=False)
-            for seed in range(arguments.seeds)
+            ek.sensitivity(*as_run(name), vectorized=True, seed=seed, progress=False) for seed in range(arguments.seeds)
         ]
         seconds = (time.process_time() - began) / len(found)
         errors = np.array([np.abs([each.first_order[0], each.total[0]] - truth).max() for each in found])

@@ -40,10 +40,10 @@ def test_what_the_emulator_cannot_follow_widens_the_intervals():
     assert_covered(found, shares, shares)
 
 
-def test_a_region_of_failures_is_never_verified():
-    found = ek.sensitivity(lambda x: product(x) if x[0] < 0.8 else np.nan, SQUARE, seed=0)
+def test_a_small_region_of_failures_is_never_verified():
+    found = ek.sensitivity(lambda x: x.sum() if x[0] < 0.98 else np.nan, SQUARE, seed=0)
     assert found.verdict.level == "approximate"
-    assert "fails in a region" in found.verdict.reasons[0]
+    assert f"{len(found.failures)} of {found.runs} runs failed" in found.verdict.reasons[0]
 
 
 def test_groups_and_arrays_count_as_one():

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from enkal.emulator.feasibility import Feasibility
-from enkal.emulator.interpolant import Frame
 from enkal.explaining.sobol.indices import Integration, Shares, cautious_square
 from enkal.explaining.sobol.inputs import Coordinates
 from enkal.explaining.sobol.surrogate import Surrogate
@@ -43,7 +41,6 @@ class Estimate:
         error: The root mean square error of the emulator that was checked, as a share of the output's sd.
         given, varies: Whether the runs gave each output, and whether it differs among them. Other figures are NaN.
         runs, fresh: How many of the runs over the prior worked, and how many of them checked the emulator.
-        has_edge: Whether the model fails in a region of the prior, and not here and there.
     """
 
     shares: Floats
@@ -56,7 +53,6 @@ class Estimate:
     varies: Flags
     runs: int
     fresh: int
-    has_edge: bool
 
     @property
     def margins(self) -> Floats:
@@ -127,7 +123,6 @@ class Analysis:
             varies=varies,
             runs=len(points),
             fresh=checked,
-            has_edge=not ok.all() and self._has_edge(ok),
         )
 
     def _fitted(self, points: Floats, values: Floats, given: Flags) -> tuple[Surrogate, Shares, Flags] | None:
@@ -149,10 +144,6 @@ class Analysis:
             error = np.sqrt(np.average((values - surrogate.left_out()) ** 2, 0, relevance) / values.var(axis=0))
         precision = _SLIGHT * np.fmax(error, self._tolerance)
         return surrogate, self._integration.indices(surrogate, precision, surrogate.terms), given
-
-    def _has_edge(self, ok: Flags) -> bool:
-        points = self._coordinates(self._scores)
-        return Feasibility(points, ok, Frame.of(points)).has_edge
 
 
 def _shared_out(arrays: list[Indices]) -> list[list[Indices]]:

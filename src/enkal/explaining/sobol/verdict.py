@@ -7,8 +7,8 @@ from enkal.errors import counted, listing
 from enkal.explaining.sobol.analysis import Estimate
 from enkal.linalg.backend import Flags
 
-_FEWEST_RUNS = 60
-"""So many runs meet any region that holds a twentieth of the prior, 19 times in 20. Nothing else can show one."""
+_FEWEST_RUNS = 150
+"""So many runs meet any region that holds a fiftieth of the prior, 19 times in 20. Nothing else can show one."""
 
 _RUNS_IN_THE_TAIL = 5
 """About one part in `kurtosis` of the prior holds an output's variance, and so many runs must be expected there."""
@@ -42,8 +42,8 @@ def judged(estimate: Estimate, tolerance: float, names: list[str], failed: int) 
         verdict = Verdict("unreliable", ("No fresh runs have checked the emulator. Raise max_runs to go on.",))
     elif is_settled(estimate, tolerance):
         reason = (
-            f"Checked against {checked}, and every interval lies within {widest:.3f} of its index. The runs would have "
-            f"met any region that holds over {3 / estimate.runs:.1%} of the prior."
+            f"Checked against {checked}, and every interval lies within {widest:.3f} of its index. The runs would very "
+            f"likely have met any region that holds over {3 / estimate.runs:.1%} of the prior."
         )
         verdict = Verdict("verified", (reason,))
     else:
@@ -59,19 +59,15 @@ def judged(estimate: Estimate, tolerance: float, names: list[str], failed: int) 
                 "may be too narrow. Have the model give a logarithm, or narrow the prior."
             )
         if estimate.runs < _FEWEST_RUNS:
-            reasons.append(f"With only {counted(estimate.runs, 'run')}, much of the prior has not been seen.")
+            reasons.append(f"A small region that matters much may lie between so few runs ({estimate.runs}).")
         verdict = Verdict("unreliable" if widest > _USELESS else "approximate", (*reasons, "Raise max_runs to go on."))
-    if failed and estimate.has_edge:
+    if failed:  # a few failures may be all that is seen of a region that holds much of the variance
         reason = (
-            f"The model fails in a region of the prior ({failed:,} of {failed + estimate.runs:,} runs). The indices "
-            "take it to go on there as the emulator does, which no run can check. Narrow the prior to where it works."
+            f"{failed:,} of {failed + estimate.runs:,} runs failed; see result.failures. The indices take the model to "
+            "go on there as the emulator does, which no run can check. Narrow the prior to where the model works or, "
+            "if runs fail by chance, set retries."
         )
-        verdict = verdict.lowered("unreliable" if 2 * failed > estimate.runs else "approximate", reason)
-    elif failed:
-        share = f"{failed:,} of {failed + estimate.runs:,} runs"
-        verdict = verdict.noting(
-            f"{share} failed, with no sign of a region where the model fails. See result.failures."
-        )
+        verdict = verdict.lowered("unreliable" if failed > estimate.runs else "approximate", reason)
     if not estimate.given.all():
         verdict = verdict.noting(f"Left out, since too many runs did not give them: {named(~estimate.given)}.")
     if (constant := estimate.given & ~estimate.varies).any():
