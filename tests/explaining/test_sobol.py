@@ -46,6 +46,16 @@ def test_a_small_region_of_failures_is_never_verified():
     assert f"{len(found.failures)} of {found.runs} runs failed" in found.verdict.reasons[0]
 
 
+def test_an_output_that_spans_decades_is_verified_only_in_logarithms():
+    prior = stats.lognorm([1.0, 2.0])
+    plain = ek.sensitivity(product, prior, seed=0, max_runs=170)
+    assert plain.verdict.level != "verified"
+    assert "name it in `log`" in str(plain.verdict)
+    logged = ek.sensitivity(product, prior, log="output", seed=0)
+    assert (logged.verdict.level, logged.outputs) == ("verified", ["log output"])
+    assert logged.total[0] == pytest.approx([0.2, 0.8], abs=0.02)
+
+
 def test_groups_and_arrays_count_as_one():
     prior = {"a": stats.norm(0, 1), "b": stats.norm(0, 2), "k": stats.norm(np.zeros(2), 1)}
 

@@ -136,7 +136,7 @@ def _worths(
     notes.append(stand_in.basis)
     if any(each.rough for each in found.values()):
         notes.append(
-            "Figures marked ? are rough and may be far off, since that does not follow the model well enough there. "
-            "To be sure, leave those data out and sample again, reusing these runs."
+            "Figures marked ? may be far off, since the runs tell too little of the model without those data. To be "
+            "sure, leave the data out and sample again, reusing these runs."
         )
     return found

@@ -1,6 +1,6 @@
 """The few numbers of an explanation that a summary or a plot has room for. One stands for each long array."""
 
-from itertools import compress
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,8 @@ from enkal.explaining.tables import labelled, term_label
 from enkal.linalg.backend import Floats
 from enkal.results.plots.marginals import LONGEST_LIST
 
-_SLIGHT, _MOST_TERMS = 0.15, 4
-"""A combination is written with a few terms, and without those of so little weight beside the first."""
+_SLIGHT, _WIDTH = 0.15, 64
+"""A combination is written without the terms of so little weight beside the first, and in so many characters."""
 
 
 class Item(NamedTuple):
@@ -79,10 +79,11 @@ def effects_planned(explanation: ExplanationData) -> Effects:
 
 def formula(explanation: ExplanationData, combination: Combination) -> str:
     """Such as "log k - 0.5 log s"."""
-    weighty = list(compress(combination.terms.items(), np.abs(combination.weights) >= _SLIGHT))
-    (first, _), *others = weighty[:_MOST_TERMS]
+    (first, _), *others = compress(combination.terms.items(), np.abs(combination.weights) >= _SLIGHT)
     terms = [
         f"{'-' if factor < 0 else '+'} {abs(factor):.2g} ".replace(" 1 ", " ") + term_label(explanation, term)
         for term, factor in others
     ]
-    return " ".join([term_label(explanation, first), *terms, *(["+ ..."] if len(weighty) > _MOST_TERMS else [])])
+    sums = list(accumulate(terms, "{} {}".format, initial=term_label(explanation, first)))
+    shown = max(sums, key=lambda text: len(text) if len(text) <= _WIDTH else -len(text))
+    return shown if shown == sums[-1] else f"{shown} + ..."

@@ -35,7 +35,7 @@ def _display(run: Recorder, wanted: bool | None) -> Iterator[Callable[[], None]]
     stream = sys.stdout if in_notebook else sys.stderr
     watched = in_notebook or (stream is not None and stream.isatty())
     if run.store and run.runs and wanted is not False:
-        print(f"{counted(run.runs, 'run')} came from the store {run.store.folder}", file=stream, flush=True)
+        print(f"{counted(run.runs_at_hand, 'run')} came from the store {run.store.folder}", file=stream, flush=True)
     if not (watched if wanted is None else wanted):
         yield lambda: None
         return

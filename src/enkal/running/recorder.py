@@ -70,6 +70,11 @@ class Recorder(ABC):
         return self._round.waiting
 
     @property
+    def runs_at_hand(self) -> int:
+        """How many runs need not be made again."""
+        return self.runs
+
+    @property
     def waiting_ids(self) -> Indices:
         return self._round.waiting_ids()
 

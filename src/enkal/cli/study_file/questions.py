@@ -31,7 +31,7 @@ def _explain(section: Section, datasets: list[Dataset]) -> dict[str, Any]:
 
 
 def _sensitivity(section: Section) -> dict[str, Any]:
-    kinds = {"outputs": _NAMES, "split": _NAMES, "tolerance": ("a number",)}
+    kinds = {"outputs": _NAMES, "log": _NAMES, "split": _NAMES, "tolerance": ("a number",)}
     kinds |= dict.fromkeys(("members", "max_runs", "seed"), ("a whole number",))
     section.allow("groups", *kinds)
     return {"groups": _groups(section)} | {

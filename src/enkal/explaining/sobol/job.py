@@ -30,6 +30,7 @@ def sensitivity(
     prior: Any = None,
     *,
     outputs: Any = None,
+    log: Any = None,
     groups: Mapping[str, Any] | None = None,
     split: Any = None,
     tolerance: float = TOLERANCE,
@@ -54,6 +55,8 @@ def sensitivity(
         model: A `Problem`, whose data and noise play no part, or just a model.
         prior: For such a model, as in `Problem`, whose `vectorized`, `stochastic`, `bounds` and `version` apply too.
         outputs: The names of some outputs or of their values, such as "head[3]". By default, all.
+        log: The names of outputs whose logarithms are to be analysed. One that spans decades has most of its variance
+            in rare extremes, and its logarithm needs far fewer runs. A run fails if such an output is not positive.
         groups: Parameters that are to count as one, by a name for each group: `{"soil": ["k", "s"]}`. Apart from those,
             each entry of the prior is a group, unless the prior is one array of independent values.
         split: The names of arrays of independent parameters, whose values are each to have their own indices.
@@ -64,6 +67,7 @@ def sensitivity(
     question = Question.of(
         problem,
         outputs=outputs,
+        log=log,
         groups=groups,
         split=split,
         tolerance=tolerance,

@@ -9,8 +9,14 @@ from scipy import linalg, optimize, special
 
 from enkal.linalg.backend import Floats, blocks
 
-_ITERATIONS = 40
+_SEARCH = {"maxfun": 40, "ftol": 1e-4}
+"""A rough optimum predicts as well as an exact one, and the next round's search goes on from it."""
+
 _IN_CACHE = 2**15
+"""So many values of the kernel stay in a processor's cache while each parameter's factor is multiplied in."""
+
+_FIRST_LOG_LENGTH, _FIRST_LOG_NUGGET = 0.3, -6.0
+"""A search begins with a smooth function in which about two parameters act together."""
 
 _LOG_LENGTHS, _LOG_ODDS, _LOG_NUGGETS = (-2.5, 4.0), (-10.0, 6.0), (-20.0, 2.0)
 """The limits of l, in sds of the prior, of the log-odds of w, and of the nugget, which keeps the kernel definite."""
@@ -64,7 +70,7 @@ class ProductProcess:
 def learned_settings(points: Floats, values: Floats, earlier: Floats | None) -> Floats:
     """The most probable ones. The search starts afresh as well, since few runs may have misled the `earlier` one."""
     size = points.shape[1]
-    plain = np.repeat([0.3, -np.log(size / 2), -6.0], [size, size, 1])
+    plain = np.repeat([_FIRST_LOG_LENGTH, -np.log(size / 2), _FIRST_LOG_NUGGET], [size, size, 1])
     stiffness = np.append(np.full(2 * size, _PRIOR_SD**-2), 0)
 
     def objective(settings: Floats) -> tuple[float, Floats]:
@@ -73,9 +79,8 @@ def learned_settings(points: Floats, values: Floats, earlier: Floats | None) -> 
         return (value + pull @ (settings - plain) / 2) / len(points), (gradient + pull) / len(points)
 
     limits = [*[_LOG_LENGTHS] * size, *[_LOG_ODDS] * size, _LOG_NUGGETS]
-    options = {"maxfun": _ITERATIONS, "ftol": 1e-4}
     found = [
-        optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, options=options)
+        optimize.minimize(objective, start, jac=True, method="L-BFGS-B", bounds=limits, options=_SEARCH)
         for start in ([plain] if earlier is None else [earlier, plain])
     ]
     return min(found, key=lambda each: each.fun).x

@@ -30,6 +30,7 @@ class Question:
 
     groups: dict[str, Indices]
     outputs: Any
+    log: Any
     labels: Mapping[str, str]
     tolerance: float
     members: int
@@ -42,6 +43,7 @@ class Question:
         *,
         labels: Mapping[str, str],
         outputs: Any = None,
+        log: Any = None,
         groups: Any = None,
         split: Any = None,
         tolerance: float = TOLERANCE,
@@ -57,6 +59,7 @@ class Question:
         return cls(
             groups=input_groups(problem.prior, groups, split, labels),
             outputs=outputs,
+            log=log,
             labels=labels,
             tolerance=positive_number("tolerance", tolerance),
             members=members,

@@ -10,13 +10,13 @@ from enkal.core.failures import least_survivors, too_many_failed
 from enkal.core.run_table import Names, RunTable
 from enkal.emulator.design import prior_design
 from enkal.errors import FailedRunsError, InputError, counted
-from enkal.explaining.quantities import places, shown_names
+from enkal.explaining.quantities import on_scale, places, shown_names
 from enkal.explaining.sobol.analysis import FEWEST_FRESH, Analysis, Estimate, usable
 from enkal.explaining.sobol.question import Question
 from enkal.explaining.sobol.result import Sensitivity
 from enkal.explaining.sobol.verdict import is_settled, judged
 from enkal.jobs import is_failure
-from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.backend import Flags, Floats, Indices
 from enkal.problem.fingerprint import fingerprint
 from enkal.problem.layout import UNNAMED, Layout, Values, member
 from enkal.problem.problem import Problem
@@ -61,6 +61,10 @@ class Rounds(Recorder):
             self._open(identity_of(problem, seed, names), model_fingerprints(problem.forward, self.version), earlier)
         else:
             self._rewind(earlier)
+
+    @property
+    def runs_at_hand(self) -> int:
+        return self.runs + len(self._unclaimed)
 
     def tables(self) -> list[RunTable]:
         return self.store.tables() if self.store else self._earlier
@@ -122,9 +126,10 @@ class Rounds(Recorder):
         current = self._round
         current.settle()
         if self._analysis is None:
-            self._columns = self._chosen(current.layout)
-        values = current.values[:, self._columns]
-        reasons = dict.fromkeys(np.flatnonzero(~usable(values)[0]).tolist(), "its outputs are not all finite numbers")
+            self._columns, self._logged = self._chosen(current.layout)
+        values = on_scale(current.values[:, self._columns], self._logged)
+        unusable = f"its outputs{' or their logarithms' if self._logged.any() else ''} are not all finite numbers"
+        reasons = dict.fromkeys(np.flatnonzero(~usable(values)[0]).tolist(), unusable)
         reasons |= {row: reason for row, (reason, _) in current.errors.items()}
         self._rounds += 1
         failures = self._failures(reasons, self._rounds)
@@ -136,14 +141,17 @@ class Rounds(Recorder):
         self._kept.add(self._as_table(np.arange(len(values)), current.layout.shapes, current.values))
         self._estimate = self._analysis.after(self._scores(), values) or self._estimate
 
-    def _chosen(self, layout: Layout) -> Indices:
-        wanted, named = self._question.outputs, Layout(layout.shapes, LONE, self.data.axes)
-        columns = np.arange(layout.size)
-        if wanted is not None and len(self._round.errors) < len(self._round.told):
-            columns = places("outputs", wanted, named, LONE, self._question.labels)
+    def _chosen(self, layout: Layout) -> tuple[Indices, Flags]:
+        """The outputs to analyse, and which of them in logarithms."""
+        question, named = self._question, Layout(layout.shapes, LONE, self.data.axes)
+        columns, logged = np.arange(layout.size), np.empty(0, np.intp)
+        if self.any_worked and question.outputs is not None:
+            columns = places("outputs", question.outputs, named, LONE, question.labels)
+        if self.any_worked and question.log is not None:
+            logged = places("log", question.log, named, LONE, question.labels)
         if len(columns) > _MOST_OUTPUTS:
             raise InputError(f"the outputs have {len(columns):,} values. Name at most {_MOST_OUTPUTS:,} in outputs")
-        return columns
+        return columns, np.isin(columns, logged)
 
     def _begun(self, layout: Layout) -> Analysis:
         prior = self._problem.prior
@@ -152,7 +160,8 @@ class Rounds(Recorder):
             runs = RunTable.joined(self._earlier)
             runs = runs[np.sort(np.unique(runs.parameter_rows, axis=0, return_index=True)[1])]
             (points, placed), values = points_of(self._problem, runs), runs.outputs_as(layout.shapes)
-            earlier, self._reused = (points[placed], values[np.ix_(placed, self._columns)]), int(placed.sum())
+            earlier = points[placed], on_scale(values[np.ix_(placed, self._columns)], self._logged)
+            self._reused = int(placed.sum())
         arrays = np.searchsorted([at.stop for at in layout.slices.values()], self._columns, side="right")
         groups, tolerance = list(self._question.groups.values()), self._question.tolerance
         return Analysis(prior, groups, arrays, earlier, tolerance, generator(self.seed, 0, STEP))
@@ -162,6 +171,7 @@ class Rounds(Recorder):
             raise FailedRunsError(f"too few of {counted(self.runs, 'run')} worked for an emulator. Raise max_runs")
         labels, layout = self._question.labels, Layout(self._round.layout.shapes, LONE, self.data.axes)
         names = shown_names(layout, LONE, labels, self._columns)
+        names = [f"log {name}" if log else name for name, log in zip(names, self._logged, strict=True)]
         verdict = judged(estimate, self._question.tolerance, names, self.ids_issued - estimate.runs)
         if self._reused:
             verdict = verdict.noting(f"The emulator also learned from {counted(self._reused, 'run')} of earlier work.")

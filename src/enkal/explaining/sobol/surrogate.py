@@ -26,6 +26,9 @@ _MOST_IN_A_PRODUCT = 30
 _NEGLIGIBLE = 1e-6
 """A squared error, as a share of the variance, that changes no index."""
 
+_FAINT = 0.01
+"""Length scales are learned from the outputs' leading components, without those of so small an sd."""
+
 _WIDE = 3
 """Outputs of one sign are tried in logarithms if the largest is this many times the smallest."""
 
@@ -117,7 +120,9 @@ class Surrogate:
         count, size = self._points.shape
         examples = Examples(self._points, scaling.standard, self._relevance, np.zeros(count))
         some = examples.taken(np.arange(count)[-_MOST_FOR_SCALES:])
-        some = replace(some, values=principal(some.values, np.sqrt(some.relevance), size, 0.01) / np.sqrt(len(columns)))
+        some = replace(
+            some, values=principal(some.values, np.sqrt(some.relevance), size, _FAINT) / np.sqrt(len(columns))
+        )
         starts = ([earlier.scales] if earlier else []) + plain_scales(size)
         for _ in range(_SEARCHES):
             starts = [learn(some, self._frame, starts, _NEGLIGIBLE)]

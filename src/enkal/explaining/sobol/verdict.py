@@ -13,6 +13,9 @@ _FEWEST_RUNS = 150
 _RUNS_IN_THE_TAIL = 5
 """About one part in `kurtosis` of the prior holds an output's variance, and so many runs must be expected there."""
 
+_HEAVY = 9
+"""The kurtosis of an exponential distribution. With more, an emulator's errors lie mostly in the tail."""
+
 _USELESS = 0.2
 """With intervals that reach further, not even the order of the parameters is known."""
 
@@ -50,13 +53,13 @@ def judged(estimate: Estimate, tolerance: float, names: list[str], failed: int) 
         reasons = []
         if (wide := estimate.margins > tolerance).any():
             reasons.append(
-                f"The intervals of {named(wide)} reach up to {widest:.2g} from their indices, where {tolerance:g} was "
-                f"asked for. Judged by {checked}."
+                f"The intervals of {named(wide)} reach over {tolerance:g} from their indices: up to {widest:.2g}, for "
+                f"{names[int(np.nanargmax(estimate.margins))]}. Judged by {checked}."
             )
-        if (tailed := _long_tailed(estimate)).any():
+        if (tailed := _long_tailed(estimate) | (wide & (estimate.kurtosis > _HEAVY))).any():
             reasons.append(
-                f"Much of the variance of {named(tailed)} comes from extremes that few runs have met, so its intervals "
-                "may be too narrow. Have the model give a logarithm, or narrow the prior."
+                f"Much of the variance of {named(tailed)} comes from extremes that few runs have met. Narrow the "
+                "prior or, for an output that is positive, name it in `log`."
             )
         if estimate.runs < _FEWEST_RUNS:
             reasons.append(f"A small region that matters much may lie between so few runs ({estimate.runs}).")

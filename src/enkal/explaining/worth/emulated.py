@@ -31,8 +31,11 @@ _EFFECTIVE = 0.8
 _MOST_RESAMPLED = 8
 """Up to so many groups are each sampled afresh in any case, which would also find a mode that one of them ruled out."""
 
-_LARGEST_ERROR = 1.0
-"""In the log-likelihood, among four fifths of the draws. More could reshape the posterior."""
+_COPIES = 4
+"""Of each draw, on average, when they are resampled. Rounding the weights then changes little."""
+
+_LARGEST_ERROR, _AMONG = 1.0, 0.8
+"""In the log-likelihood, among that share of the draws. More could reshape the posterior."""
 
 _ROUGH_FORECAST = 0.3
 """An emulator's error of this share of a forecast's sd widens it by 5%."""
@@ -66,7 +69,7 @@ class Emulation:
     def without(self, dropped: Flags) -> Moments:
         fewer, whole = self._problem.without_data(dropped).for_outputs(self._study_runs.outputs), self._whole
         if (weights := self._weights(fewer)) is not None:
-            rows = resample(weights, 4 * len(weights), self._rng)  # several copies of each, so that rounding is slight
+            rows = resample(weights, _COPIES * len(weights), self._rng)
             return Moments(_moments({name: each[rows] for name, each in whole.draws.items()}), whole.rough)
         sample = self._sample(fewer, self._particles(fewer, whole.points, _SCOUTING)[0])
         return Moments(_moments(sample.draws), sample.rough)
@@ -99,7 +102,7 @@ class Emulation:
         earlier = np.hstack([near, scores + self._rng.standard_normal((len(near), len(scores)))])
         particles = sample_particles(widened, earlier, local_modes(widened, self._rng), count, self._rng).points
         errors = posterior.expected(self._rng.permutation(particles)[:_SCOUTING], np.inf)[1]
-        return particles[:, : near.shape[1]], particles[:, near.shape[1] :], float(np.quantile(errors, 0.8))
+        return particles[:, : near.shape[1]], particles[:, near.shape[1] :], float(np.quantile(errors, _AMONG))
 
     def _sample(self, problem: Problem, near: Floats) -> _Sample:
         points, scores, error = self._particles(problem, near, _PARTICLES)

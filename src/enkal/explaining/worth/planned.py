@@ -19,7 +19,14 @@ _DRAWS_FOR_A_BEND, _MOST_BENDS = 150, 7
 """With fewer draws the regression is a straight line, which is exact for a Gaussian posterior."""
 
 _NODES = 9
+"""Of the quadrature, which then reaches past 4 sds of the noise."""
+
 _MOST_FIGURES = 2**24
+"""They take 128 MB."""
+
+_DEPENDENT = 1e-10
+"""Functions with so small a share of the largest variance repeat the others, as they do where knots coincide."""
+
 _FAR = 6
 """Draws are held within so many sds, lest one in a heavy tail decide the variance."""
 
@@ -74,5 +81,5 @@ def _whitened_basis(values: Floats, sd: float) -> Floats:
     functions = np.concatenate([measured[..., None], np.maximum(measured[..., None] - knots, 0)], axis=-1)
     functions -= np.tensordot(weights, functions, 1).mean(axis=0)
     variances, axes = np.linalg.eigh(np.einsum("n,ndi,ndj->ij", weights, functions, functions) / (len(values) - 1))
-    kept = variances > 1e-10 * variances[-1]
+    kept = variances > _DEPENDENT * variances[-1]
     return np.tensordot(weights, functions, 1) @ (axes[:, kept] / np.sqrt(variances[kept]))
