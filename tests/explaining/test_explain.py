@@ -122,7 +122,9 @@ def test_counts_are_left_out_as_the_conjugate_posterior_says():
     )
     whole, fewer = (stats.gamma(2 + count, scale=1 / (0.5 + time)) for count, time in ((103, 33), (14, 3)))
     expected = (fewer.mean() - whole.mean()) / whole.std(), fewer.std() / whole.std()
-    assert_agrees(ek.explain(ek.sample(problem, seed=0), problem).without["many"], "rate", expected)
+    assert_agrees(
+        ek.explain(ek.sample(problem, seed=0), problem, groups={"many": "many"}).without["many"], "rate", expected
+    )
 
 
 def test_an_explanation_is_saved_and_drawn(explanation, tmp_path):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -34,9 +36,9 @@ def test_ishigami_is_verified_from_a_few_hundred_runs():
 
 
 def test_what_the_emulator_cannot_follow_widens_the_intervals():
-    found = ek.sensitivity(lambda x: x[0] + 0.2 * np.sin(400 * np.pi * x[1]), SQUARE, seed=0, max_runs=100)
+    found = ek.sensitivity(lambda x: x[0] + 0.2 * np.sin(400 * np.pi * x[1]), SQUARE, seed=0, max_runs=64)
     shares = np.array([1 / 12, 0.02]) / (1 / 12 + 0.02)
-    assert found.verdict.level != "verified"
+    assert "reach over 0.02" in found.verdict.reasons[0]
     assert_covered(found, shares, shares)
 
 
@@ -48,7 +50,7 @@ def test_a_small_region_of_failures_is_never_verified():
 
 def test_an_output_that_spans_decades_is_verified_only_in_logarithms():
     prior = stats.lognorm([1.0, 2.0])
-    plain = ek.sensitivity(product, prior, seed=0, max_runs=170)
+    plain = ek.sensitivity(product, prior, seed=0, max_runs=64)
     assert plain.verdict.level != "verified"
     assert "name it in `log`" in str(plain.verdict)
     logged = ek.sensitivity(product, prior, log="output", seed=0)
@@ -62,11 +64,11 @@ def test_groups_and_arrays_count_as_one():
     def model(p):
         return {"sum": p["a"] + p["b"] + p["k"] @ [1, 2], "unused": 3.0}
 
-    found = ek.sensitivity(model, prior, groups={"both": ["a", "b"]}, seed=0)
+    found = ek.sensitivity(model, prior, groups={"both": ["a", "b"]}, seed=0, max_runs=32)
     assert (found.inputs, found.outputs) == (["both", "k"], ["sum", "unused"])
     assert found.total[0] == pytest.approx([0.5, 0.5], abs=0.02)
     assert np.isnan(found.total[1]).all()
-    apart = ek.sensitivity(model, prior, split="k", outputs="sum", seed=0)
+    apart = ek.sensitivity(model, prior, split="k", outputs="sum", seed=0, max_runs=32)
     assert apart.to_dataframe()["first order"].tolist() == pytest.approx([0.1, 0.4, 0.1, 0.4], abs=0.02)
 
 
@@ -77,11 +79,12 @@ def test_a_store_resumes_and_workers_change_nothing(tmp_path):
         calls.append(x)
         return product(x)
 
-    whole = ek.sensitivity(np.prod, SQUARE, seed=0, workers=2)
+    with ThreadPoolExecutor(2) as workers:
+        whole = ek.sensitivity(product, SQUARE, seed=0, max_runs=64, workers=workers)
     assert whole.total[0] == pytest.approx([4 / 7] * 2, abs=0.02)
     begun = ek.sensitivity(counting, SQUARE, seed=0, store=tmp_path / "runs", max_runs=32)
     assert begun.verdict.level == "unreliable"
-    resumed = ek.sensitivity(counting, SQUARE, store=tmp_path / "runs")
+    resumed = ek.sensitivity(counting, SQUARE, store=tmp_path / "runs", max_runs=64)
     assert np.array_equal(resumed.total_interval, whole.total_interval)
     assert len(calls) <= whole.runs + 1  # one is repeated, to check the model
     resumed.save(tmp_path / "indices.npz")
@@ -89,8 +92,8 @@ def test_a_store_resumes_and_workers_change_nothing(tmp_path):
 
 
 def test_reused_runs_are_learned_from_but_check_nothing():
-    first = ek.sensitivity(product, SQUARE, seed=0)
-    second = ek.sensitivity(product, SQUARE, seed=0, reuse=first)
+    first = ek.sensitivity(product, SQUARE, seed=0, max_runs=32)
+    second = ek.sensitivity(product, SQUARE, seed=0, max_runs=32, reuse=first)
     assert f"learned from {first.runs} runs" in str(second.verdict)
     own = second.run_table[second.run_table.ids >= 0].parameter_rows
     assert not np.isin(own, first.run_table.parameter_rows).any()

@@ -82,7 +82,7 @@ class Program:
         self._scripts: dict[str, Path] = {}
         for each in self._commands:
             self._find_files_among(each.arguments, home)
-        self.folder = home and ModelFolder(home, left_out=[*self._written(), *self._copied, *self._linked])
+        self.folder = ModelFolder(home, left_out=[*self._written(), *self._copied, *self._linked]) if home else None
         for target in self._written():
             if any(PurePath(target).is_relative_to(link) for link in self._linked):
                 raise InputError(f"{target} is written for each run, so it cannot be in links. Use files")

@@ -173,6 +173,11 @@ class Rounds(Recorder):
         names = shown_names(layout, LONE, labels, self._columns)
         names = [f"log {name}" if log else name for name, log in zip(names, self._logged, strict=True)]
         verdict = judged(estimate, self._question.tolerance, names, self.ids_issued - estimate.runs)
+        if self._problem.stochastic:
+            verdict = verdict.noting(
+                "The model is random. The indices are those of its mean, and its scatter widens their intervals "
+                "however many runs are made. To narrow them, have the model average several replicates."
+            )
         if self._reused:
             verdict = verdict.noting(f"The emulator also learned from {counted(self._reused, 'run')} of earlier work.")
         if table := self._kept.joined():
