@@ -77,6 +77,11 @@ class Emulator:
         """Those of the squashed outputs, for each run when it is left out."""
         return self.interpolant.left_out_errors[:, :-1]
 
+    def left_out(self) -> tuple[Floats, Floats]:
+        """The squashed outputs of its runs, and what it predicts for each from all the others."""
+        fitted = self.interpolant.values[:, :-1]
+        return fitted * self.units, (fitted - self._errors) * self.units
+
     @property
     def typical_error(self) -> float:
         """The squared error of the relevant runs when left out, summed over the outputs."""

@@ -53,7 +53,7 @@ class Interpolant:
     """
 
     def __init__(self, points: Floats, values: Floats, frame: Frame, metric: Floats, nugget: Floats) -> None:
-        self.points, self.frame, self.metric = points, frame, metric
+        self.points, self.values, self.frame, self.metric = points, values, frame, metric
         self.local = frame(points)
         self.centres = self.local @ metric
         count, width = points.shape

@@ -91,7 +91,7 @@ def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
             "These draws put most of the data down to noise, and the model varies faster over the prior than the runs "
             "could follow. A narrow region may fit far better: narrow the prior, or look for one with ek.optimize."
         )
-        return Verdict("approximate", (reason,))
+        return Verdict("unreliable", (reason,))
     if check and state.outcome == "checked":
         reason = (
             f"Checked against {check.runs} fresh runs ({check.weights}): weighting by the real model would move "
@@ -115,8 +115,9 @@ def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
         reason = f"The draws have settled, but {check.runs} fresh runs could not confirm them ({check.weights})."
     else:
         reason = "The draws have settled, but no fresh runs have checked them."
-    # Running out of budget is trouble whatever the figures; so is stopping while the draws still move.
-    verdict = Verdict("approximate" if state.done and settled else "unreliable", (reason,))
+    # Running out of budget is trouble whatever the figures. So is stopping while the draws move, or may lack a mode.
+    is_sound = state.done and settled and (state.outcome == "stochastic" or is_explored(latest))
+    verdict = Verdict("approximate" if is_sound else "unreliable", (reason,))
     if state.outcome == "stalled":
         return verdict.noting(
             "More runs stopped improving the emulator. ek.optimize measures whether the model is rough, and names "

@@ -64,14 +64,23 @@ class GaussianMisfit:
 
     def reduced(self, residuals: Floats, units: Floats, weights: Floats, dimension: int) -> tuple[Misfit, Floats]:
         """Each group of data keeps its sum of squares, so the likelihood of the runs stays exactly as it was."""
-        pieces = [
-            projected(
-                part := residuals[:, group], principal_axes(part, weights, dimension, _NEGLIGIBLE * units[group][0])
-            )
+        return self.on_axes(residuals, self.axes(residuals, units, weights, dimension))
+
+    def axes(self, residuals: Floats, units: Floats, weights: Floats, dimension: int) -> list[Floats | None]:
+        """The principal axes of each group."""
+        return [
+            principal_axes(residuals[:, group], weights, dimension, _NEGLIGIBLE * units[group][0])
             for group in self.squares.membership.T > 0
         ]
-        groups = np.repeat(np.arange(len(pieces)), [piece.shape[1] for piece in pieces])
-        return GaussianMisfit(replace(self.squares, membership=np.eye(len(pieces))[groups])), np.hstack(pieces)
+
+    def on_axes(self, residuals: Floats, axes: list[Floats | None]) -> "tuple[GaussianMisfit, Floats]":
+        groups = self.squares.membership.T > 0
+        pieces = [projected(residuals[:, group], each) for group, each in zip(groups, axes, strict=True)]
+        membership = np.repeat(np.eye(len(pieces)), [piece.shape[1] for piece in pieces], axis=0)
+        return GaussianMisfit(replace(self.squares, membership=membership)), np.hstack(pieces)
+
+    def draw_sds(self, residuals: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+        return self.squares.draw_sds(residuals, rng)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from enkal.linalg.backend import Floats, Indices
 from enkal.problem.problem import Problem
 from enkal.samplers.emulated.misfit import Misfit
 from enkal.samplers.emulated.training import TrainingSet
+from enkal.samplers.emulated.warped import better_of, worth_warping
 from enkal.samplers.posterior import log_prior
 
 _REACH = 2.5
@@ -108,12 +109,18 @@ def fit_posterior(training: TrainingSet, inflation: float, frame: Frame, starts:
     order, relevance = _ranked(log_prior(points[ok]) + misfit.log(training.residuals), dimension, fewest)
     kept = thinned(relevance, MOST_RUNS)
     order, relevance, residuals = order[kept], relevance[kept], training.residuals[order[kept]]
-    units = misfit.precisions(residuals[:fewest]).mean(axis=0) ** -0.5
-    lengths = np.linalg.norm(residuals / units, axis=1)
-    reach = _REACH * float(np.quantile(lengths[relevance == 1], 0.9)) + 1e-300
-    misfit, residuals = misfit.reduced(residuals, units, np.sqrt(relevance) / np.maximum(lengths, reach), dimension)
-    units = misfit.precisions(residuals[:fewest]).mean(axis=0) ** -0.5
-    emulator = fit_emulator(points[ok][order], residuals, units, relevance, reach, frame, starts)
+
+    def fitted(misfit: Misfit, residuals: Floats) -> tuple[Emulator, Misfit]:
+        units = misfit.precisions(residuals[:fewest]).mean(axis=0) ** -0.5
+        lengths = np.linalg.norm(residuals / units, axis=1)
+        reach = _REACH * float(np.quantile(lengths[relevance == 1], 0.9)) + 1e-300
+        weights = np.sqrt(relevance) / np.maximum(lengths, reach)
+        misfit, residuals = misfit.reduced(residuals, units, weights, dimension)
+        units = misfit.precisions(residuals[:fewest]).mean(axis=0) ** -0.5
+        return fit_emulator(points[ok][order], residuals, units, relevance, reach, frame, starts), misfit
+
+    warped, best = worth_warping(training, misfit, residuals, fewest), fitted(misfit, residuals)
+    emulator, misfit = best if warped is None else better_of(best, fitted(warped, warped.warp(residuals)))
     if ok.all():
         return EmulatedPosterior(emulator, misfit, None, training.problem)
     used = np.concatenate([np.flatnonzero(ok)[order], np.flatnonzero(~ok)[-MOST_RUNS:]])

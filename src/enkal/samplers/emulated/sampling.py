@@ -12,6 +12,7 @@ from enkal.samplers.emulated.particles import Particles, sample_particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior, fit_posterior
 from enkal.samplers.emulated.state import Approximation, Runs
 from enkal.samplers.emulated.training import TrainingSet, frame_of
+from enkal.samplers.emulated.warped import WarpedMisfit
 
 PARTICLES = 2000
 """Two samples of this size agree to about 0.06 sd, well within what the checks allow."""
@@ -55,6 +56,6 @@ def noise_draws(
         every = [np.arange(residuals.shape[1])]
         means, _ = emulate_outputs(runs.points[runs.ok], residuals, points, every, rng, noisy=False)
         return training.scatter.draw_sds(likelihood.unknown_sds, means, rng)
-    if isinstance(posterior.misfit, GaussianMisfit):
-        return posterior.misfit.squares.draw_sds(posterior.emulator(points), rng)
+    if isinstance(posterior.misfit, GaussianMisfit | WarpedMisfit):
+        return posterior.misfit.draw_sds(posterior.emulator(points), rng)
     return likelihood.unknowns_at(scores)

@@ -77,11 +77,10 @@ def _suspicion(study: Study, values: Floats, posterior: EmulatedPosterior, parti
         return "flat"
     if study.problem.stochastic:
         return ""
+    is_resolved = posterior.emulator.unexplained < _RESOLVED
     if fits_poorly(study.likelihood, values, study.problem.prior.size):
-        return "poor fit"
-    return (
-        "unresolved" if posterior.emulator.unexplained > _RESOLVED and explains_little(study.likelihood, values) else ""
-    )
+        return "poor fit" if is_resolved else "unresolved poor fit"
+    return "unresolved" if not is_resolved and explains_little(study.likelihood, values) else ""
 
 
 def _next_inflation(inflation: float, posterior: EmulatedPosterior, training: TrainingSet) -> float:

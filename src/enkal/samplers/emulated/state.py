@@ -10,9 +10,9 @@ from enkal.linalg.backend import Flags, Floats, Indices
 from enkal.optimizers.multistart.search import SearchState
 from enkal.samplers.emulated.check import Check
 
-Suspicion = Literal["", "flat", "poor fit", "unresolved"]
+Suspicion = Literal["", "flat", "poor fit", "unresolved poor fit", "unresolved"]
 """The fit does not respond to the parameters; or it is worse than the known noise allows; or an unknown noise has
-absorbed the data, while the model varies faster over the prior than the runs so far can follow."""
+absorbed the data. "Unresolved" means that the model varies faster over the prior than the runs so far can follow."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,10 @@ the latest posterior."""
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """`residuals` has a row for each of `points` that is `ok`. A stochastic model's pairs of runs count as one."""
+    """`residuals` has a row for each of `points` that is `ok`. A stochastic model's pairs of runs count as one.
+
+    Under Gaussian noise, `data` are the data in the residuals' units.
+    """
 
     problem: Problem
     points: Floats
@@ -32,6 +35,7 @@ class TrainingSet:
     residuals: Floats
     misfit: Misfit
     scatter: Scatter | None = None
+    data: Floats | None = None
 
     @classmethod
     def of(cls, study: Study, runs: Runs, latest: Approximation | None) -> "TrainingSet":
@@ -41,7 +45,8 @@ class TrainingSet:
             return cls(study.problem, points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
         residuals = _rounded(likelihood.residuals(runs.values))
         if not study.problem.stochastic:
-            return cls(study.problem, points, ok, residuals, GaussianMisfit(likelihood.squares))
+            data = -_rounded(likelihood.residuals(np.zeros((1, runs.values.shape[1])))[0])
+            return cls(study.problem, points, ok, residuals, GaussianMisfit(likelihood.squares), data=data)
         if len(ok) % 2:  # the last run's twin is still to come
             points, ok = np.vstack([points, points[-1:]]), np.append(ok, False)
         scatter = Scatter.of(ok, residuals, np.linalg.norm(frame_of(latest, points.shape[1])(points), axis=1))
@@ -50,9 +55,10 @@ class TrainingSet:
         return cls(study.problem, points, ok, whitened, GaussianMisfit(SumsOfSquares.of(residuals.shape[1])), scatter)
 
     def first_inflation(self) -> float:
-        """That at which the data say about as much as the prior."""
+        """That at which the data say about as much as the prior, even if most runs lie on a plateau far from them."""
         anomalies = self.residuals - np.median(self.residuals, axis=0)
-        return float(np.median(np.vecdot(anomalies, anomalies))) / self.points.shape[1]
+        spread, nearest = np.median(np.vecdot(anomalies, anomalies)), np.vecdot(self.residuals, self.residuals).min()
+        return float(max(spread, nearest - self.residuals.shape[1])) / self.points.shape[1]
 
     def least_variance(self) -> float:
         """That of the noise on the most precise group of data, judged by the three runs that fit best."""

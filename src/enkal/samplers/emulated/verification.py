@@ -48,7 +48,7 @@ _PATIENCE = 15
 _HOPELESS_SD, _LEAST_PROGRESS = 1.3, 0.8
 """Log-weights with this sd keep under a fifth of their effective size, unless it shrinks faster than that factor."""
 
-_SEARCH_STAGES = {"": 0, "flat": 12, "poor fit": 5, "unresolved": 12}
+_SEARCH_STAGES = {"": 0, "flat": 12, "poor fit": 5, "unresolved poor fit": 5, "unresolved": 12}
 """Stages that search the whole prior before draws that are under suspicion are accepted."""
 
 

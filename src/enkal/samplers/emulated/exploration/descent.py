@@ -20,17 +20,26 @@ _OPTIMIZER = GaussNewton(tolerance=0.3)
 _WORTH_A_DESCENT = 8
 """A descent costs about five stages. It pays if the inflation would take this many more halvings to reach the noise."""
 
+_QUIET_STAGES = 3
+"""The sampler's own search of the prior is cheaper, and so has this many stages first."""
+
 _MOST_ROUNDS = 60
 """Past these the optimiser is only trying other starts, and the sampler has its own search for other modes."""
 
 
 def is_called_for(study: Study, state: EmulatedState, last: Approximation | None) -> bool:
-    """Whether the emulator's error, which is still far above the noise, has stopped falling. It is tried only once."""
+    """Whether the emulator cannot find the way, in either of two senses. A descent is tried only once.
+
+    Its error has stopped falling while still far above the noise, or the draws have settled on a fit that explains
+    little while it cannot follow the model over the prior.
+    """
     latest = state.approximation
     if state.descent_rounds or last is None or latest is None:
         return False
     if study.problem.stochastic or study.problem.prior.discrete or not study.likelihood.is_least_squares:
         return False
+    if latest.suspicion.startswith("unresolved") and latest.quiet_stages >= _QUIET_STAGES and not state.done:
+        return True
     is_stuck = latest.inflation == last.inflation / 2
     return is_stuck and math.log2(1 + latest.inflation / latest.least_variance) > _WORTH_A_DESCENT
 
