@@ -21,8 +21,8 @@ _MOST_GAP_FILLERS = 8
 
 
 def stage_size(dimension: int) -> int:
-    """Enough runs for the emulator's linear trend four times over, and to check it in two or three stages."""
-    return 8 + 4 * dimension
+    """Enough runs to check the emulator in two or three stages, and for its linear trend two to four times over."""
+    return min(8 + 4 * dimension, 32 + 2 * dimension)
 
 
 def planned_size(study: Study) -> int:
