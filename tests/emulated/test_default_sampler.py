@@ -303,3 +303,29 @@ def test_the_evidence_under_counts_is_that_of_quadrature():
     problem = ek.Problem(lambda rate: np.full(4, rate), prior=prior, data=counts, noise=ek.Noise(stats.poisson))
     found = ek.sample(problem, seed=0).diagnostics
     assert found["log_evidence"] == pytest.approx(exact, abs=min(4 * found["log_evidence_sd"], 0.1))
+
+
+def test_a_phase_whose_prior_is_wider_than_a_period_has_both_modes():
+    t = np.linspace(0, 1, 40)
+    data = np.sin(20 * t - 2.8) + 0.2 * np.random.default_rng(0).standard_normal(40)
+    prior = {"rate": stats.uniform(10, 20), "phase": stats.uniform(-4, 8)}
+    problem = ek.Problem(lambda p: np.sin(p["rate"] * t + p["phase"]), prior=prior, data=data, noise_sd=0.2)
+    result = ek.sample(problem, seed=0)
+    assert result.verdict.level == "verified"
+    assert np.mean(result.samples["phase"] > 0) == pytest.approx(0.5, abs=0.1)
+
+
+def test_outputs_that_span_many_decades_are_emulated_on_a_logarithmic_scale():
+    x = np.linspace(0, 1, 30)
+
+    def forward(u):
+        return np.exp(8 * u[:, :1] + 2 * u[:, 1:] * x)
+
+    data = forward(np.array([[0.4, 0.5]]))[0] + np.random.default_rng(0).standard_normal(30)
+    result = ek.sample(ek.Problem(forward, prior=stats.norm([0, 0]), data=data, noise_sd=1, vectorized=True), seed=0)
+    jacobian = data[:, None] * np.c_[np.full(30, 8), 2 * x]
+    sd = np.sqrt(np.diag(np.linalg.inv(jacobian.T @ jacobian)))
+    assert result.verdict.level == "verified"
+    assert result.runs <= 128
+    assert result.samples.std(axis=0) == pytest.approx(sd, rel=0.1)
+    assert (np.abs(result.samples.mean(axis=0) - [0.4, 0.5]) < 3 * sd).all()

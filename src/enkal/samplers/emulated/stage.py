@@ -11,12 +11,12 @@ from enkal.linalg.backend import Floats
 from enkal.problem.likelihoods.goodness import explains_little, fits_poorly
 from enkal.samplers.emulated.check import LARGEST_SHIFT, distance
 from enkal.samplers.emulated.exploration.acquisition import acquisition
-from enkal.samplers.emulated.exploration.local_modes import local_modes, unresolved
+from enkal.samplers.emulated.exploration.local_modes import along_axes, local_modes, unresolved
 from enkal.samplers.emulated.exploration.plan import planned, planned_size
 from enkal.samplers.emulated.particles import Particles, marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
-from enkal.samplers.emulated.state import Approximation, EmulatedState, Suspicion
+from enkal.samplers.emulated.state import Approximation, Draws, EmulatedState, Runs, Suspicion
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.verification import judged
 from enkal.samplers.posterior import FLAT, log_prior
@@ -42,6 +42,7 @@ def advanced(
     posterior = posterior.inflated(inflation + emulator_inflation(posterior, training))
     modes = local_modes(posterior, rng)
     particles = sampled(posterior, last, max(PARTICLES // (2 if inflation else 1), 2 * size), rng, modes)
+    modes = np.vstack([modes, along_axes(posterior, rng)])
     errors, modes_unresolved = acquisition(posterior, particles, rng), unresolved(posterior, modes, particles)
     frame, axes = Frame.of(posterior.split(particles.points)[0]), marginal_axes(posterior, particles.points)
     drift = distance(last.particles @ axes, particles.points @ axes) if last else np.inf
@@ -62,7 +63,7 @@ def advanced(
         hidden=errors.hidden,
         unexplored=float(modes_unresolved.mean()),
         past_edge=float(posterior.past_edge(particles.points).mean()),
-        suspicion="" if inflation else _suspicion(study, state.runs.values, posterior, particles),
+        suspicion="" if inflation else _suspicion(study, state.runs, state.draws, posterior, particles),
     )
     state = replace(state, approximation=latest)
     if last and last.exact_stages:
@@ -72,14 +73,19 @@ def advanced(
     return planned(study, state, posterior, particles, errors, (modes, modes_unresolved), rng)
 
 
-def _suspicion(study: Study, values: Floats, posterior: EmulatedPosterior, particles: Particles) -> Suspicion:
+def _suspicion(
+    study: Study, runs: Runs, draws: Draws | None, posterior: EmulatedPosterior, particles: Particles
+) -> Suspicion:
     if np.std(particles.log_density - log_prior(particles.points)) < FLAT and not study.likelihood.has_hard_edges:
         return "flat"
     if study.problem.stochastic:
         return ""
     is_resolved = posterior.emulator.unexplained < _RESOLVED
-    if fits_poorly(study.likelihood, values, study.problem.prior.size):
+    if fits_poorly(study.likelihood, runs.values, study.problem.prior.size):
         return "poor fit" if is_resolved else "unresolved poor fit"
+    # The latest draws are judged, since the emulator may have taken a lone run that fits well for noise.
+    rows = draws.rows[(draws.stages == draws.stages[-1]) & runs.ok[draws.rows]] if draws else np.empty(0, np.intp)
+    values = runs.values_of(rows) if len(rows) else runs.values
     return "unresolved" if not is_resolved and explains_little(study.likelihood, values) else ""
 
 

@@ -5,6 +5,7 @@ knows well. Descent finds a mode however shallow the emulator makes it.
 """
 
 import numpy as np
+from scipy import special
 
 from enkal.core.least_squares import LeastSquares, descended
 from enkal.emulator.emulator import Emulator
@@ -25,6 +26,9 @@ _FEWEST_STARTS, _MOST_STARTS, _WORK = 40, 400, 5e8
 
 _FROM_RUNS = 4
 """So many start at runs that fit well, since the emulator's dip at a lone one may be too narrow for others to find."""
+
+_ALONG_EACH_AXIS = 16
+"""Enough points to follow a few periods."""
 
 _FACTORING = 100
 """A small singular value decomposition takes as long as this many matrix products of its size."""
@@ -58,6 +62,18 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
         return LeastSquares.of(slopes, -misfit.gradient(residuals, scores[rows])[0] / weights, points - starts[rows])
 
     return np.hstack([descended(cost, expansion, starts, _STEPS, _NEGLIGIBLE_FALL), scores])
+
+
+def along_axes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Floats:
+    """The best run with one parameter at a time drawn anew from its prior, as particles.
+
+    A phase or a sign gives a second mode that differs from the first in that parameter alone.
+    """
+    count, best = _ALONG_EACH_AXIS * posterior.dimension, posterior.emulator.interpolant.points[0]
+    rows, points = np.arange(count), np.tile(np.r_[best, posterior.misfit.best_scores], (count, 1))
+    shares = (rows // posterior.dimension + rng.random(count)) / _ALONG_EACH_AXIS
+    points[rows, rows % posterior.dimension] = _START_SD * special.ndtri(shares)
+    return points
 
 
 def _apart(emulator: Emulator) -> Floats:
