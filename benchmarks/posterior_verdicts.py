@@ -2,7 +2,7 @@
 
 The reference is a population of tempered chains on the model itself. A short one is replaced by one with far more work
 if it disagrees with the answer, or if the true parameters fit better than all its draws. With --cache, references and
-attempts are kept, so an interrupted run goes on. The sampler was developed on seeds below 30,000.
+attempts are kept, so an interrupted run goes on. The sampler was developed on seeds below 40,000.
 
 Usage: benchmarks/run posterior_verdicts.py [FIRST_SEED [COUNT]] [--cache FOLDER]
 """
@@ -73,7 +73,7 @@ def report(label, rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first", nargs="?", type=int, default=30_000)
+    parser.add_argument("first", nargs="?", type=int, default=40_000)
     parser.add_argument("count", nargs="?", type=int, default=1000)
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()

@@ -11,7 +11,8 @@ from enkal.linalg.backend import Floats
 from enkal.problem.likelihoods.goodness import explains_little, fits_poorly
 from enkal.samplers.emulated.check import LARGEST_SHIFT, distance
 from enkal.samplers.emulated.exploration.acquisition import acquisition
-from enkal.samplers.emulated.exploration.local_modes import along_axes, local_modes, unresolved
+from enkal.samplers.emulated.exploration.lines import along_axes
+from enkal.samplers.emulated.exploration.local_modes import local_modes, unresolved
 from enkal.samplers.emulated.exploration.plan import planned, planned_size
 from enkal.samplers.emulated.particles import Particles, marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior

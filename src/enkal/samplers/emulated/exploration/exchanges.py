@@ -13,6 +13,7 @@ import numpy as np
 from enkal.emulator.interpolant import Frame
 from enkal.linalg.backend import Floats, Indices
 from enkal.problem.priors.prior import Prior
+from enkal.samplers.emulated.exploration.local_modes import not_ruled_out
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 
 _MOST_EXCHANGES = 10
@@ -20,9 +21,6 @@ _MOST_EXCHANGES = 10
 
 _MOST_PAIRED = 4
 """More parameters with one prior than this have too many pairings to list."""
-
-_CAUTION = 100
-"""An exchange is not run if the emulator rules it out by this many times the squared error that it expects."""
 
 _COMPARED_SCORES = np.array([[-1.0], [0.3], [2.0]])
 """Priors that agree at these are taken to be the same."""
@@ -61,8 +59,7 @@ def untried_images(posterior: EmulatedPosterior, points: Floats, tried: Floats) 
         return images
     reach = max(np.linalg.norm(frame(each), axis=1).max() for each in (points, emulator.interpolant.points[:1]))
     untried = [np.linalg.norm(frame(tried[:, each]), axis=1).min() > reach for each in permutations]
-    squares, usual = (np.square(emulator.parts(each)[0]).sum(axis=1) for each in (images, points[:1]))
-    return images[np.array(untried) & (squares - usual < _CAUTION * emulator.squared_error(images))]
+    return not_ruled_out(emulator, images[untried], points)
 
 
 def _like_parameters(prior: Prior) -> list[list[int]]:

@@ -5,7 +5,6 @@ knows well. Descent finds a mode however shallow the emulator makes it.
 """
 
 import numpy as np
-from scipy import special
 
 from enkal.core.least_squares import LeastSquares, descended
 from enkal.emulator.emulator import Emulator
@@ -27,14 +26,14 @@ _FEWEST_STARTS, _MOST_STARTS, _WORK = 40, 400, 5e8
 _FROM_RUNS = 4
 """So many start at runs that fit well, since the emulator's dip at a lone one may be too narrow for others to find."""
 
-_ALONG_EACH_AXIS = 16
-"""Enough points to follow a few periods."""
-
 _FACTORING = 100
 """A small singular value decomposition takes as long as this many matrix products of its size."""
 
 _CAUTION = 5
 """The emulator may err by this many times the squared error that it expects."""
+
+_GREAT_CAUTION = 100
+"""The same for the few places at which a second mode is common, and which are worth a run on slight grounds."""
 
 _USUAL_ERROR, _DECISIVE_ERROR = 3, 7
 """An error up to the first multiple of that among the particles is no cause for a run. Past both, it surely is."""
@@ -64,18 +63,6 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
     return np.hstack([descended(cost, expansion, starts, _STEPS, _NEGLIGIBLE_FALL), scores])
 
 
-def along_axes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Floats:
-    """The best run with one parameter at a time drawn anew from its prior, as particles.
-
-    A phase or a sign gives a second mode that differs from the first in that parameter alone.
-    """
-    count, best = _ALONG_EACH_AXIS * posterior.dimension, posterior.emulator.interpolant.points[0]
-    rows, points = np.arange(count), np.tile(np.r_[best, posterior.misfit.best_scores], (count, 1))
-    shares = (rows // posterior.dimension + rng.random(count)) / _ALONG_EACH_AXIS
-    points[rows, rows % posterior.dimension] = _START_SD * special.ndtri(shares)
-    return points
-
-
 def _apart(emulator: Emulator) -> Floats:
     """The best run, and the fully relevant ones that lie furthest from it and from each other."""
     runs = emulator.interpolant.points[emulator.relevance == 1]
@@ -92,7 +79,7 @@ def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles
     (squashed, stretch), errors = emulator.parts(points), emulator.squared_error(points)
     # The fit if the emulator errs in the data's favour, but no better than that of the particles.
     squares = np.square(squashed).sum(axis=1)
-    excess = np.maximum(squares - np.median(np.square(emulator.parts(some)[0]).sum(axis=1)), 0)
+    excess = np.maximum(squares - np.median(squares_at(emulator, some)), 0)
     hoped = squares - excess + np.maximum(np.sqrt(excess) - np.sqrt(_CAUTION * errors), 0) ** 2
     log_likelihood = posterior.misfit.log(
         squashed * emulator.units * np.sqrt(hoped / (squares + 1e-300))[:, None], scores
@@ -103,3 +90,16 @@ def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles
     decisive = max(2 / posterior.precision, _DECISIVE_ERROR * usual)
     # Between runs that are all far off in different ways, the squashed outputs may cancel though nothing fits there.
     return plausible / stretch * np.clip((errors - _USUAL_ERROR * usual) / decisive, 0, 1) ** 2
+
+
+def not_ruled_out(emulator: Emulator, candidates: Floats, draws: Floats) -> Floats:
+    """Those that might fit as well as the draws, if the emulator errs far more than it expects."""
+    if not len(candidates):
+        return candidates
+    excess = squares_at(emulator, candidates) - squares_at(emulator, draws[:1])
+    return candidates[excess < _GREAT_CAUTION * emulator.squared_error(candidates)]
+
+
+def squares_at(emulator: Emulator, points: Floats) -> Floats:
+    """The sum of the squared residuals, as they are squashed."""
+    return np.square(emulator.parts(points)[0]).sum(axis=1)

@@ -11,6 +11,7 @@ from enkal.samplers.emulated.check import positions
 from enkal.samplers.emulated.evidence import log_normalizer
 from enkal.samplers.emulated.exploration.acquisition import Acquisition
 from enkal.samplers.emulated.exploration.exchanges import untried_images
+from enkal.samplers.emulated.exploration.lines import dips
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import Draws, EmulatedState
@@ -56,10 +57,12 @@ def planned(
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
         probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
-    images = tried[:0] if latest.inflation else untried_images(posterior, points, tried)[: size // 4]
-    at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(images)
+    likely = tried[:0]
+    if not latest.inflation:
+        likely = np.vstack([untried_images(posterior, points, tried), dips(posterior.emulator, points)])[: size // 4]
+    at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(likely)
     special = [
-        images,
+        likely,
         probes(posterior.emulator, posterior.split(candidates)[0], acquisition.log_scores, probing, rng),
         probes(posterior.emulator, posterior.split(mode_points)[0], np.log(modes[1] + 1e-30), max(at_modes, 0), rng),
         gap_fillers(rng.permutation(points), tried, filling),
