@@ -51,12 +51,14 @@ def test_a_killed_study_repeats_no_finished_run_and_stops_its_last_programs(tmp_
             wait_until(lambda: len(Store("problem.store").steps()) >= 2 and lines(tmp_path / "pid"), 30)
         finally:
             study.kill()
+    # The kill may fall between the record of a run and the removal of its folder.
+    recorded = {run_id for table in Store("problem.store").tables() for run_id in table.ids.tolist()}
     capfd.readouterr()
     assert main(["run", "--json"]) == 0
     assert json.loads(capfd.readouterr().out)["verdict"] == "verified"
     assert [count for count in Counter(lines(tmp_path / "ended")).values() if count > 1] == [2]  # the model's check
     wait_until(lambda: is_gone(lines(tmp_path / "pid")[0]))
-    assert not list(Path("problem.store/runs").iterdir())
+    assert {int(folder.name) for folder in Path("problem.store/runs").iterdir()} <= recorded
     assert main(["ask"])
     assert "ask and tell go by whole rounds" in capfd.readouterr().err
 
