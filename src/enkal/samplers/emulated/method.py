@@ -107,9 +107,10 @@ class Emulated(Method[EmulatedState]):
         elif runs.ok.sum() < fewest_runs(study.problem):
             state = _exploring(study, state, rng)
         else:
-            last, state = state.approximation, _planning(study, *self._advanced(study, state, rng))
-            if descent.is_called_for(study, state, last):
-                state = descent.begun(study, state, rng)
+            before, state = state, _planning(study, *self._advanced(study, state, rng))
+            if descent.is_called_for(study, state, before.approximation):
+                # It takes the place of the stage that has just been planned, whose draws are then never run.
+                state = descent.begun(study, replace(state, draws=before.draws), rng)
         latest = state.approximation
         return state, {
             "blur": latest.inflation if latest else np.inf,
