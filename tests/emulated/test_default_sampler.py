@@ -8,8 +8,10 @@ from problems import Linear, matches_moments, problem_l
 from scipy import stats
 
 import enkal as ek
+from enkal.running.asynchronous.run import run_for
 from enkal.samplers.emulated import verification
 from enkal.samplers.emulated.check import distance
+from enkal.samplers.emulated.exploration import descent
 
 ACCURATE = 0.2  # posterior sds, in the worst marginal
 
@@ -178,6 +180,23 @@ def test_a_descent_on_the_model_finds_a_fit_among_plateaus():
     assert result.estimate == pytest.approx(rates, rel=0.01)
 
 
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_the_runs_of_a_descent_are_not_taken_for_the_draws_that_it_displaced(asynchronous, monkeypatch):
+    monkeypatch.setattr(descent, "_MOST_ROUNDS", 3)
+    t = np.linspace(0, 1, 12)
+
+    def forward(u):
+        return np.sin(300 * u[0] * t + 200 * u[1] * t**2)
+
+    problem = ek.Problem(forward, prior=stats.norm([0, 0]), data=forward([0.4, 0.5]), noise_sd=0.1)
+    ek.finish(run := run_for(problem, seed=0, max_runs=300, asynchronous=asynchronous))
+    draws, points = run.state.draws, run.state.runs.points
+    ran = draws.rows < len(points)
+    assert run.state.descent_rounds > 0
+    assert ran.any()
+    assert np.array_equal(points[draws.rows[ran]], draws.particles[ran])
+
+
 def test_the_runs_that_check_a_discrete_first_parameter_are_distinct():
     prior = {"k": stats.randint(0, 2), "a": stats.norm()}
     problem = ek.Problem(lambda p: np.array([10 * p["k"], p["a"]]), prior=prior, data=[10, 0.6], noise_sd=0.1)
@@ -295,6 +314,19 @@ def test_the_evidence_is_that_of_the_closed_form(bounds):
     found = ek.sample(problem, seed=0).diagnostics
     assert found["log_evidence_sd"] < 0.03
     assert found["log_evidence"] == pytest.approx(exact, abs=4 * found["log_evidence_sd"])
+
+
+def test_the_error_of_the_evidence_includes_that_of_the_share_that_meets_a_constraint():
+    edge, datum, sd = 3.4, 3.6, 0.3  # of the sum of two parameters over its prior sd
+    inside = stats.norm(datum / (1 + sd**2), sd / np.hypot(1, sd)).sf(edge)
+    exact = stats.norm(0, np.hypot(1, sd)).logpdf(datum) + np.log(inside / stats.norm.sf(edge))
+    constraint = ek.LinearConstraint([0.5**0.5, 0.5**0.5], edge, np.inf)
+    problem = ek.Problem(
+        lambda u: u.sum() / 2**0.5, prior=stats.norm([0, 0]), data=datum, noise_sd=sd, constraints=constraint
+    )
+    found = ek.sample(problem, seed=0).diagnostics
+    assert found["log_evidence"] == pytest.approx(exact, abs=3 * found["log_evidence_sd"])
+    assert found["log_evidence_sd"] < 0.15
 
 
 def test_the_evidence_under_counts_is_that_of_quadrature():

@@ -170,6 +170,11 @@ class Region:
         """The share of the prior that keeps to the limits on sums."""
         return sum(map(len, self._accepted(_TRIAL_DRAWS, np.random.default_rng(0)))) / _TRIAL_DRAWS
 
+    @property
+    def mass_error(self) -> float:
+        """The standard error of the logarithm of `mass`, which is counted among a finite number of draws."""
+        return math.sqrt((1 - self.mass) / (self.mass * _TRIAL_DRAWS))
+
     def conditioned(self, draws: Floats, rng: np.random.Generator) -> Floats:
         """Draws of the prior, with those that break a limit on a sum drawn again until they keep to all."""
         draws, outside = draws.copy(), np.flatnonzero(self.excess(draws))

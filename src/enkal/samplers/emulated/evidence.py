@@ -37,8 +37,9 @@ def log_normalizer(target: Target, particles: Particles, rng: np.random.Generato
 def evidence(study: Study, log_ratios: Floats, normalizer_errors: Floats) -> Diagnostics:
     """`log_ratios` are of the prior times the true likelihood to a normalised emulated posterior, at its draws."""
     region = study.problem.region
-    estimate = special.logsumexp(log_ratios) - np.log(len(log_ratios) * (1 if region is None else region.mass))
-    sd = np.hypot(_relative_error(log_ratios), normalizer_errors.mean())
+    mass, mass_error = (1.0, 0.0) if region is None else (region.mass, region.mass_error)
+    estimate = special.logsumexp(log_ratios) - np.log(len(log_ratios) * mass)
+    sd = np.linalg.norm([_relative_error(log_ratios), normalizer_errors.mean(), mass_error])
     return {"log_evidence": float(estimate), "log_evidence_sd": float(sd)}
 
 

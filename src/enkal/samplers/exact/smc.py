@@ -180,8 +180,9 @@ def _evidence(study: Study, state: SMCState) -> Diagnostics:
     estimate, sd = state.log_evidence, state.evidence_variance**0.5
     if state.weight_sums is not None and np.isfinite(state.weight_sums).all():
         count, total, squares = state.weight_sums.tolist()
-        own_sd = max(np.exp(squares - 2 * total) - np.exp(-count), 0) ** 0.5
-        own = total - count - (0 if study.problem.region is None else np.log(study.problem.region.mass))
+        own, own_sd = total - count, max(np.exp(squares - 2 * total) - np.exp(-count), 0) ** 0.5
+        if (region := study.problem.region) is not None:
+            own, own_sd = own - np.log(region.mass), np.hypot(own_sd, region.mass_error)
         if own - estimate > 3 * np.hypot(sd, own_sd):
             estimate, sd = own, own_sd
     return {"log_evidence": estimate + target.log_constant(study), "log_evidence_sd": sd}
