@@ -105,6 +105,7 @@ def test_reused_runs_are_learned_from_but_check_nothing():
         ({"prior": None}, "its prior"),
         ({"prior": ek.Draws(np.eye(5))}, "Draws"),
         ({"prior": stats.norm(np.zeros(101))}, "at most 100"),
+        ({"prior": {"x": stats.multivariate_normal(cov=[[1, 0.8], [0.8, 1]])}, "split": "x"}, "depend on each other"),
         ({"tolerance": 0}, "tolerance"),
         ({"outputs": "flow"}, "'flow'"),
         ({"groups": {"a": "parameter[0]", "b": "parameter"}}, "twice"),
