@@ -101,6 +101,15 @@ def restored(kind: type[T], content: Any) -> T:
     return _as_annotated(kind, content)
 
 
+@contextmanager
+def restoring(path: PathLike) -> Iterator[None]:
+    """Blames the file if, within the block, what was read from it lacks a field or has one that does not fit."""
+    try:
+        yield
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error})") from error
+
+
 def _as_annotated(annotation: Any, value: Any) -> Any:
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if not isinstance(value, dict | list):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self, TypeAlias
 
 from enkal import archive
-from enkal.errors import InputError, optional
+from enkal.errors import optional
 from enkal.results.display import Block, as_html, as_text
 
 Rows: TypeAlias = list[list[Any]]
@@ -28,10 +28,8 @@ class Shown(ABC):
 
     @classmethod
     def load(cls, path: archive.PathLike) -> Self:
-        try:
+        with archive.restoring(path):
             return archive.restored(cls, archive.read(path, cls._kind))
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error})") from error
 
     def __str__(self) -> str:
         return self.summary()

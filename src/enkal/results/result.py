@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 from enkal import archive
-from enkal.errors import InputError
 from enkal.results import export
 from enkal.results.data import ResultData
 from enkal.results.display import as_html, as_text
@@ -128,10 +127,8 @@ class Result(ResultData):
         saved = archive.read(path, cls._kind)
         if "backdrop" in saved:  # its name in enkal 0.1
             saved["context"] = saved.pop("backdrop")
-        try:
+        with archive.restoring(path):
             return archive.restored(cls, saved)
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error})") from error
 
     def __str__(self) -> str:
         return self.summary()

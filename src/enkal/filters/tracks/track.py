@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from enkal import archive
-from enkal.errors import InputError, counted, optional
+from enkal.errors import counted, optional
 from enkal.filters.tracks import plots
 from enkal.filters.tracks.data import TrackData
 from enkal.linalg.backend import Floats
@@ -106,10 +106,8 @@ class Track(TrackData):
     @classmethod
     def load(cls, path: archive.PathLike) -> "Track":
         saved = archive.read(path, "track")
-        try:
+        with archive.restoring(path):
             return archive.restored(cls, saved)
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error})") from error
 
     def __str__(self) -> str:
         return self.summary()

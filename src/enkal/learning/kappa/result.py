@@ -113,13 +113,11 @@ class LearnedRegularization:
     def load(cls, path: archive.PathLike, terms: Mapping[str, Callable[[Any], Any]] | None = None) -> Self:
         """`terms` are the functions of the `Penalty` again, if it had any. They are needed only to fit with it."""
         saved = archive.read(path, _KIND)
-        try:
+        with archive.restoring(path):
             if isinstance(plain := saved["regularization"], dict):
                 functions = {name: (terms or {}).get(name, partial(_not_saved, name)) for name in plain["terms"]}
                 saved["regularization"] = Penalty(plain["weights"], functions)
             return archive.restored(cls, saved)
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error})") from error
 
     def __str__(self) -> str:
         return self.summary()
