@@ -20,6 +20,7 @@ import enkal as ek
 
 SHORT, LONG = (2000, 6), (16_000, 15)  # chains, and their moves at each temperature
 DISAGREES = 0.2
+MOST_RUNS = 1000  # the few problems that go past this would take most of the time
 TWO_LIKE_PARTS = ("two_peaks", "exponentials")
 FAR = 1.0  # no "approximate" answer should be further off
 
@@ -47,7 +48,7 @@ class Case(RandomProblem):
 def attempt(seed, references):
     """The kind of problem, its name, the level, the error, the runs and the CPU seconds."""
     case, began = Case.drawn(seed), time.process_time()
-    result = ek.sample(case.problem(), seed=seed, progress=False)
+    result = ek.sample(case.problem(), max_runs=MOST_RUNS, seed=seed, progress=False)
     seconds = time.process_time() - began
     columns = np.column_stack([*result.samples.values(), *result.noise_sd.values()][: len(case.truth) + 1 - case.known])
     for work in (SHORT, LONG):

@@ -361,3 +361,12 @@ def test_outputs_that_span_many_decades_are_emulated_on_a_logarithmic_scale():
     assert result.runs <= 128
     assert result.samples.std(axis=0) == pytest.approx(sd, rel=0.1)
     assert (np.abs(result.samples.mean(axis=0) - [0.4, 0.5]) < 3 * sd).all()
+
+
+def test_a_fit_that_the_emulator_extrapolates_where_the_model_fails_does_not_draw_the_runs():
+    def forward(u):
+        return np.where(u[:, :1] > 1, np.nan, u)
+
+    problem = ek.Problem(forward, prior=stats.norm([0, 0]), data=[3, 0], noise_sd=0.05, vectorized=True)
+    result = ek.sample(problem, seed=0, max_runs=200)
+    assert np.quantile(result.samples[:, 0], [0.05, 0.95]) == pytest.approx(1, abs=0.1)

@@ -22,6 +22,9 @@ _REACH = 2.5
 _WALL = 1e12
 """The fall in log-density past a constraint, for each width of the prior. A slope leads particles back in."""
 
+_RARELY_WORKS = 0.1
+"""Failure is the rule where the chance of success is under this share of that at the best run."""
+
 _BEST_RUNS = 5
 """The noise's level is judged at this many of the best runs."""
 
@@ -65,16 +68,30 @@ class EmulatedPosterior:
     def log_likelihood(self, particles: Floats) -> Floats:
         """It includes the chance of success, since there is no mass where the model fails."""
         points, scores = self.split(particles)
-        return self.misfit.log(self.emulator(points), scores) + self.log_feasible(points)
+        return self._with_success(self.misfit.log(self.emulator(points), scores), points)
 
     def with_gradient(self, particles: Floats) -> tuple[Floats, Floats]:
         """The log-likelihood, and the gradient of its smooth part, which leaves out the chance of success."""
         points, scores = self.split(particles)
         residuals, pull_back = self.emulator.with_pull_back(points)
         by_residuals, by_scores = self.misfit.gradient(residuals, scores)
-        return self.misfit.log(residuals, scores) + self.log_feasible(points), np.hstack(
-            [pull_back(by_residuals), by_scores]
-        )
+        log_likelihood = self._with_success(self.misfit.log(residuals, scores), points)
+        return log_likelihood, np.hstack([pull_back(by_residuals), by_scores])
+
+    def _with_success(self, log_likelihood: Floats, points: Floats) -> Floats:
+        """Failed runs cannot correct the emulator, so where they are the rule it may not beat the best run."""
+        log_feasible = self.log_feasible(points)
+        if self.feasibility is not None:
+            best, log_feasible_there = self._at_best_run
+            is_failing = log_feasible < log_feasible_there + np.log(_RARELY_WORKS)
+            log_likelihood = np.where(is_failing, np.minimum(log_likelihood, best), log_likelihood)
+        return log_likelihood + log_feasible
+
+    @cached_property
+    def _at_best_run(self) -> tuple[float, float]:
+        """The log-likelihood, and the logarithm of the chance of success."""
+        point = self.emulator.interpolant.points[:1]
+        return self.misfit.log(self.emulator(point), self.misfit.best_scores[None])[0], self.log_feasible(point)[0]
 
     def expected(self, particles: Floats, best: float) -> tuple[Floats, Floats]:
         """The log-likelihood averaged over the emulator's own error, and the sd of that error's effect on it.
