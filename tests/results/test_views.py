@@ -3,6 +3,8 @@
 import io
 import sys
 import warnings
+from datetime import datetime, timedelta
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -171,3 +173,11 @@ def test_a_missing_extra_names_its_command(posterior, monkeypatch):
     monkeypatch.setitem(sys.modules, "xarray", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install '\.\[export\]'"):
         posterior.to_datatree()
+
+
+def test_the_labels_of_python_dates_do_not_run_together():
+    problem = ek.Problem(lambda x: x * np.ones(49), prior=stats.norm(), data=np.zeros(49), noise_sd=1)
+    result = ek.sample(problem, ek.ESMDA(steps=1), members=10, seed=0)
+    ax = rendered(result.plot_predictions(x=[datetime(2026, 3, 2) + timedelta(day) for day in range(49)]))
+    ax.figure.draw_without_rendering()
+    assert not any(a.overlaps(b) for a, b in pairwise(text.get_window_extent() for text in ax.get_xticklabels()))

@@ -14,7 +14,7 @@ from enkal.results.data import ResultData
 from enkal.results.plots import canvas
 from enkal.results.plots.canvas import ANSWER, CONTRAST, DATA, PALETTE, PRIOR, Axes, Panel
 from enkal.results.plots.marginals import Quantity, marginal
-from enkal.results.plots.series import Series, split_series
+from enkal.results.plots.series import Series, date_ticks, split_series
 
 _LEAST_NOISY_DRAWS = 4000
 
@@ -93,6 +93,7 @@ def series(
     what = ("best fit" if result.samples is None else f"model, {share}") + " (emulated)" * result.emulated
     what = what if style.label is None else style.label
     canvas.band(ax, x, canvas.quantiles(draws, style.level), what, style.colour)
+    date_ticks(ax)
     if explained:
         canvas.legend(ax)
 

@@ -35,13 +35,13 @@ class Series:
         if self.ticks:
             rows = self.rows[canvas.thinned(len(self.rows), _MOST_TICKS)]
             ax.set_xticks(rows, [canvas.label(self.ticks.text(row)) for row in rows], rotation=90, fontsize="x-small")
-        if self.x is not None and self.x.dtype.kind == "M":
-            date_ticks(ax)
 
 
 def date_ticks(ax: canvas.Axes) -> None:
+    """If dates of any type have been drawn along x, they get labels short enough not to run together."""
     dates = optional("matplotlib.dates", "plot")
-    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    if isinstance(locator := ax.xaxis.get_major_locator(), dates.DateLocator):
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def split_series(name: str, axes: Axes, shape: tuple[int, ...], x: Any, most: int) -> list[Series]:
