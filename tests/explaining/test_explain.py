@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import enkal as ek
+from enkal.explaining.worth.emulated import Emulation
 
 SLOPES = np.array([[1, 1, 0], [2, 2, 0], [1, -0.5, 0], [0.5, -1, 0]], float)
 DATA, NOISE = np.array([1.0, 2.3, -0.4, -0.9]), 0.3
@@ -58,6 +59,14 @@ def test_the_worth_of_data_is_that_of_the_closed_form(explanation, group):
     assert_agrees(worth, "peak", without(SLOPES, DATA, FORECAST, KEYS[group]))
     for at, direction in enumerate(np.eye(3)):
         assert_agrees(worth, "parameter", without(SLOPES, DATA, direction, KEYS[group]), at)
+
+
+@pytest.mark.parametrize("poor_fits", [1, 2])
+def test_one_unlucky_fit_of_the_emulator_does_not_put_every_figure_in_doubt(result, problem, monkeypatch, poor_fits):
+    particles, errors = Emulation._particles, iter([5.0] * poor_fits)
+    monkeypatch.setattr(Emulation, "_particles", lambda *given: (*particles(*given)[:2], next(errors, 0.0)))
+    worth = ek.explain(result, problem, groups={"first": ["sum[0]"]}).without["first"]
+    assert bool(worth.rough) == (poor_fits > 1)
 
 
 def test_the_worth_of_the_wrong_group_would_be_rejected(explanation):

@@ -43,12 +43,16 @@ _ROUGH_FORECAST = 0.3
 
 @dataclass(frozen=True, eq=False)
 class _Sample:
-    """`scores` are those of the noise's unknowns, and `draws` has every quantity."""
+    """`scores` are those of the noise's unknowns, and `draws` has every quantity.
+
+    It is `sound` if the emulator's error in the log-likelihood is small.
+    """
 
     points: Floats
     scores: Floats
     draws: Arrays
     rough: set[str]
+    sound: bool
 
 
 class Emulation:
@@ -63,6 +67,8 @@ class Emulation:
         self.basis = f"The figures without a group come from an emulator of {counted(int(ok.sum()), 'run')}."
         self.result = _moments(quantities(runs.result))
         self._whole = self._sample(self._problem, runs.posterior_points())
+        if not self._whole.sound:  # a fit of the emulator can be unlucky, and this one would put every figure in doubt
+            self._whole = self._sample(self._problem, self._whole.points)
         self.with_all = Moments(_moments(self._whole.draws), self._whole.rough)
         self._outputs = self._emulated_outputs() if groups > _MOST_RESAMPLED else None
 
@@ -112,7 +118,8 @@ class Emulation:
         draws = {names[key]: each for key, each in forecasts.items()}
         draws |= contents.named(result.unrolled(problem.prior.values(points)), "parameter")
         rough = {names[key] for key, each in errors.items() if typical(each) > _ROUGH_FORECAST}
-        return _Sample(points, scores, draws, rough if error <= _LARGEST_ERROR else set(draws))
+        sound = error <= _LARGEST_ERROR
+        return _Sample(points, scores, draws, rough if sound else set(draws), sound)
 
 
 def _moments(draws: Arrays) -> Arrays:
