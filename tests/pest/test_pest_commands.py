@@ -80,6 +80,16 @@ def test_the_budget_includes_the_realisations(case):
     assert len(case.table("obs")["h1"]) < Path("runs.log").stat().st_size <= 60
 
 
+def test_a_budget_that_is_too_small_is_explained_at_the_start(case):
+    case.write(**{"case.toml": '[pest]\nfile = "case.pst"\n[method]\nname = "ESMDA"\nmembers = 10\n'})
+    status, out, err = case("run", "case.toml", "--max-runs", 15)
+    assert status == 3
+    assert "Of the 15 runs, 3 are kept for the ensemble files, which leaves the method a budget of 12." in err
+    assert "The budget of 12 runs" in out
+    assert "only 1 round of 10 runs" in err
+    assert "allows only" not in case("run", "case.toml", "--max-runs", 50, "--restart").err
+
+
 def test_a_best_fit_is_least_squares_with_pests_files(case):
     expected = np.linalg.lstsq(case.design * case.weights[:, None], case.data * case.weights)[0]
     assert best_fit(case) == pytest.approx(expected, rel=1e-4)
