@@ -1,8 +1,9 @@
 """Model runs and error of the default sampler, beside the two most frugal peers, PyVBMC and GPry.
 
 Each peer has its defaults and stops by its own rule. Both work in normal scores, where the prior is standard normal.
-PyVBMC starts at the prior's median, with the 16% and 84% quantiles as its plausible bounds, as its manual advises. GPry
-needs a box, which is four prior sds each way, and starts within one. A peer that takes too long is stopped.
+PyVBMC has the prior's 16% and 84% quantiles as its plausible bounds, as its manual advises. It starts at the prior's
+median, or at the posterior's mode, which it is given for nothing. GPry needs a box, which is four prior sds each way,
+and starts within one. A peer that takes too long is stopped.
 
 Usage: benchmarks/run frugal_peers.py [CASE ...] [--solvers NAME ...] [--seconds S] [--acceptance FOLDER]
 """
@@ -19,6 +20,7 @@ import gpry
 import numpy as np
 import pyvbmc
 from posterior_peers import SMALL_CASES, Target
+from scipy import optimize
 from scorecards import ACCEPTANCE, acceptance_cases
 
 import enkal as ek
@@ -44,9 +46,24 @@ def with_enkal(target):
     return result.samples
 
 
-def with_pyvbmc(target):
+def mode(target):
+    """Its runs are not counted."""
+    found = optimize.differential_evolution(
+        lambda z: 0.5 * (z**2).sum(axis=0) - target.log_likelihood(z.T.reshape(-1, target.size)),
+        [(-BOX, BOX)] * target.size,
+        rng=0,
+        tol=1e-6,
+        updating="deferred",
+        vectorized=True,
+        polish=False,
+    )
+    target.runs = 0
+    return found.x
+
+
+def with_pyvbmc(target, start=0.0):
     one, options = np.ones((1, target.size)), {"display": "off"}
-    solver = pyvbmc.VBMC(log_density(target), 0 * one, -np.inf * one, np.inf * one, -one, one, options, seed=0)
+    solver = pyvbmc.VBMC(log_density(target), start * one, -np.inf * one, np.inf * one, -one, one, options, seed=0)
     return target.values(solver.optimize()[0].sample(DRAWS)[0])
 
 
@@ -61,7 +78,12 @@ def with_gpry(target):
     return target.values(np.random.default_rng(0).choice(sample["X"], DRAWS, p=weights))
 
 
-SOLVERS = {"enkal": with_enkal, "PyVBMC": with_pyvbmc, "GPry": with_gpry}
+SOLVERS = {
+    "enkal": with_enkal,
+    "PyVBMC": with_pyvbmc,
+    "PyVBMC-mode": lambda target: with_pyvbmc(target, mode(target)),
+    "GPry": with_gpry,
+}
 
 
 def stop(*_):
