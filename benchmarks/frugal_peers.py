@@ -1,8 +1,8 @@
 """Model runs and error of the default sampler, beside the two most frugal peers, PyVBMC and GPry.
 
 Each peer has its defaults and stops by its own rule. Both work in normal scores, where the prior is standard normal.
-PyVBMC has the prior's 16% and 84% quantiles as its plausible bounds, as its manual advises. It starts at the prior's
-median, or at the posterior's mode, which it is given for nothing. GPry needs a box, which is four prior sds each way,
+PyVBMC has the prior's 16% and 84% quantiles as its plausible bounds, as its manual advises. It is also run with the
+posterior's own, which it is told for nothing. GPry needs a box, which is four prior sds each way,
 and starts within one. A peer that takes too long is stopped.
 
 Usage: benchmarks/run frugal_peers.py [CASE ...] [--solvers NAME ...] [--seconds S] [--acceptance FOLDER]
@@ -19,8 +19,9 @@ from pathlib import Path
 import gpry
 import numpy as np
 import pyvbmc
+from hard_posteriors import tempered
 from posterior_peers import SMALL_CASES, Target
-from scipy import optimize
+from posterior_verdicts import SHORT
 from scorecards import ACCEPTANCE, acceptance_cases
 
 import enkal as ek
@@ -46,24 +47,17 @@ def with_enkal(target):
     return result.samples
 
 
-def mode(target):
-    """Its runs are not counted."""
-    found = optimize.differential_evolution(
-        lambda z: 0.5 * (z**2).sum(axis=0) - target.log_likelihood(z.T.reshape(-1, target.size)),
-        [(-BOX, BOX)] * target.size,
-        rng=0,
-        tol=1e-6,
-        updating="deferred",
-        vectorized=True,
-        polish=False,
-    )
+def with_hindsight(target):
+    """The posterior's mean and sd in each score, from runs that are not counted."""
+    scores, _ = tempered(target.log_likelihood, target.size, *SHORT, np.random.default_rng(0))
     target.runs = 0
-    return found.x
+    return scores.mean(axis=0), scores.std(axis=0)
 
 
-def with_pyvbmc(target, start=0.0):
+def with_pyvbmc(target, centre=0.0, sd=1.0):
     one, options = np.ones((1, target.size)), {"display": "off"}
-    solver = pyvbmc.VBMC(log_density(target), start * one, -np.inf * one, np.inf * one, -one, one, options, seed=0)
+    bounds = -np.inf * one, np.inf * one, centre - sd * one, centre + sd * one
+    solver = pyvbmc.VBMC(log_density(target), centre * one, *bounds, options, seed=0)
     return target.values(solver.optimize()[0].sample(DRAWS)[0])
 
 
@@ -81,7 +75,7 @@ def with_gpry(target):
 SOLVERS = {
     "enkal": with_enkal,
     "PyVBMC": with_pyvbmc,
-    "PyVBMC-mode": lambda target: with_pyvbmc(target, mode(target)),
+    "PyVBMC-told": lambda target: with_pyvbmc(target, *with_hindsight(target)),
     "GPry": with_gpry,
 }
 

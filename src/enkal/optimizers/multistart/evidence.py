@@ -12,11 +12,13 @@ _LIKELY = 0.1  # a chance. Local minima crowd the range from here down to a poor
 _DETERMINED = 5.0  # prior sds; a larger standard error suggests a plateau, from which a slope need not lead down
 
 _WEAK = 1.5  # a spread: such a fit leaves a third of the data's variance, and may have missed the signal
+_LITTLE = 1.0  # one that leaves half, as a fit to the noise alone would
 
 # The more signs there are that a better minimum could hide, the more starts must agree, and the more must be made.
 _AGREEING, _IN_ALL = (2, 3, 3, 4), (2, 8, 12, 24)
 _WITH_RIVALS = 4  # starts in all, at the least, once there is known to be another minimum
 _MANY = 8  # starts; if it takes more to reach the best twice, twice is not enough
+_SEVERAL_RIVALS = 3  # other minima; the same holds among so many
 _MANY_RIVALS = 4  # other minima; among so many, residuals that are suspect point to one more
 _NEVER = 8  # starts that go side by side, where no agreement would settle it and the search can only keep looking
 
@@ -55,7 +57,7 @@ def starts_lacking(setting: Setting, minima: list[Minimum]) -> int:
         return 0
     rivals = sum(each.converged and not each.ties_with(best) for each in minima)
     is_suspect, is_weak = best.poor or best.patterned, best.spread < _WEAK
-    if is_suspect and rivals >= (1 if is_weak else _MANY_RIVALS):
+    if (is_suspect or best.spread < _LITTLE) and rivals >= (1 if is_weak else _MANY_RIVALS):
         return _NEVER
     # Where parameters offset each other far out in the prior's tail, they often stand in for a feature that was missed.
     scores = without_edges(setting.study.problem, setting.space.scores(best.point.coordinates))
@@ -64,7 +66,7 @@ def starts_lacking(setting: Setting, minima: list[Minimum]) -> int:
     needed, least = _AGREEING[signs], _IN_ALL[signs]
     if rivals:
         least = max(least, _WITH_RIVALS)
-    if starts > _MANY:  # the best has a small basin, so a better one may have too
+    if starts > _MANY or rivals >= _SEVERAL_RIVALS:  # the best has a small basin, so a better one may have too
         needed = max(needed, _AGREEING[1])
     if not best.scanned:
         needed += 1
