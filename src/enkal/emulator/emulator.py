@@ -28,6 +28,9 @@ _WILD = 30
 _GAIN_FOR_SQUASHING = 3
 """Squashing hides the way to other modes, so it must divide the left-out error by this much to be chosen."""
 
+_RESOLVED = 0.1
+"""An emulator that predicts all but this share of its runs' variance would show a place that fits far better."""
+
 _MOST_LOG_STRETCH = 30.0
 """Extrapolation is cut off here, so that squares of outputs stay finite."""
 
@@ -93,6 +96,11 @@ class Emulator:
         """The share of the variance among all of its runs, near and far, that it fails to predict."""
         squashed = self.parts(self.interpolant.points)[0]
         return float(np.square(self._errors).mean(axis=0).sum() / max(squashed.var(axis=0).sum(), 1e-300))
+
+    @cached_property
+    def is_resolved(self) -> bool:
+        """Whether it follows the model over the whole prior."""
+        return self.unexplained < _RESOLVED
 
     def squared_error(self, points: Floats) -> Floats:
         """What it expects in the squashed outputs: the predictive variance, scaled by the nearest runs' errors."""

@@ -25,9 +25,6 @@ from enkal.samplers.posterior import FLAT, log_prior
 _NEGLIGIBLE_INFLATION = 0.3
 """An inflation under this share of the noise's variance widens the posterior by under 15%, and is dropped."""
 
-_RESOLVED = 0.1
-"""An emulator that predicts all but this share of its runs' variance would show a place that fits far better."""
-
 
 def advanced(
     study: Study, state: EmulatedState, rng: np.random.Generator, judge: Callable[..., EmulatedState] = judged
@@ -81,7 +78,7 @@ def _suspicion(
         return "flat"
     if study.problem.stochastic:
         return ""
-    is_resolved = posterior.emulator.unexplained < _RESOLVED
+    is_resolved = posterior.emulator.is_resolved
     if fits_poorly(study.likelihood, runs.values, study.problem.prior.size):
         return "poor fit" if is_resolved else "unresolved poor fit"
     # The latest draws are judged, since the emulator may have taken a lone run that fits well for noise.

@@ -11,7 +11,7 @@ from enkal.samplers.emulated.check import positions
 from enkal.samplers.emulated.evidence import log_normalizer
 from enkal.samplers.emulated.exploration.acquisition import Acquisition
 from enkal.samplers.emulated.exploration.exchanges import untried_images
-from enkal.samplers.emulated.exploration.lines import dips
+from enkal.samplers.emulated.exploration.lines import dips, unvisited
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import Draws, EmulatedState
@@ -57,9 +57,7 @@ def planned(
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
         probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
-    likely = tried[:0]
-    if not latest.inflation:
-        likely = np.vstack([untried_images(posterior, points, tried), dips(posterior.emulator, points)])[: size // 4]
+    likely = tried[:0] if latest.inflation else _second_modes(posterior, points, tried, size // 4)
     at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(likely)
     special = [
         likely,
@@ -84,3 +82,10 @@ def planned(
         )
         state = replace(state, draws=state.draws.joined(draws) if state.draws else draws)
     return state, np.vstack([points[rows], *special])
+
+
+def _second_modes(posterior: EmulatedPosterior, draws: Floats, tried: Floats, most: int) -> Floats:
+    """Where a second mode is common: parameters have traded places, or one alone differs."""
+    emulator = posterior.emulator
+    likely = np.vstack([untried_images(posterior, draws, tried), dips(emulator, draws)])[:most]
+    return likely if emulator.is_resolved else np.vstack([likely, unvisited(emulator, tried, most - len(likely))])
