@@ -197,3 +197,21 @@ def test_a_model_too_rough_for_a_profile_says_so_and_its_fitted_noise_is_not_cal
     result = least_squares(printed, profile=True)
     assert np.isnan(result.intervals["rate"]).all()
     assert ("too rough" in str(result.verdict), "overstated" in str(result.verdict)) == (True, False)
+
+
+def test_a_model_that_returns_its_residuals_costs_no_more_than_one_that_returns_outputs():
+    t = np.linspace(0, 3, 30)
+    data = 5 * np.exp(-0.8 * t) + 0.1 * np.random.default_rng(3).standard_normal(30)
+
+    def fit(offset):
+        problem = ek.Problem(
+            lambda u: u[0] * np.exp(-u[1] * t) - offset,
+            prior=stats.norm([4, 1], [2, 0.3]),
+            data=data - offset,
+            noise_sd=0.13,
+        )
+        return ek.optimize(problem, regularization=0, seed=0)
+
+    plain, residual = fit(0.0), fit(data)
+    assert residual.verdict.level == plain.verdict.level == "verified"
+    assert residual.runs <= 1.2 * plain.runs

@@ -22,6 +22,7 @@ _PATTERN = 2.0  # sds of the correlation of neighbouring residuals, which indepe
 _SAME_PLACE = 3.0  # standard errors
 _NEGLIGIBLE = 1e-3  # prior sds; ends as near as this are one place, however sharp the data
 _CLOSING_IN = 10.0  # margins above a known minimum, from which a descent within its errors will surely end there
+_USUAL_SPREAD = 10.0  # for data that do not vary, as when the model returns residuals: no sign of a missed signal
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,15 @@ class Slopes:
     uncertainty: Uncertainty | None = None
     noise_root: Floats | None = None
     outputs: LinearModel | None = None
+
+
+def _spread(setting: Setting, point: Point, slopes: Slopes, size: float) -> float:
+    if not size:
+        return math.inf
+    observations = setting.study.problem.observations
+    if not any(np.ptp(observations.values[at]) for _, at in observations.blocks()):
+        return _USUAL_SPREAD
+    return setting.spread(point, slopes.objective) / size
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +108,7 @@ class Minimum:
             chi_square=chi_square,
             chance=chance,
             pattern=float(neighbour_correlation(residuals)),
-            spread=setting.spread(point, slopes.objective) / size if size else math.inf,
+            spread=_spread(setting, point, slopes, size),
         )
 
     @property
