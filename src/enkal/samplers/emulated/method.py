@@ -33,6 +33,9 @@ _ENOUGH_TO_JUDGE = 10
 _PRIOR_EDGE = 4
 """A run that lies more sds out than this tells little of the prior's bulk."""
 
+_MOST_INHERITED = 5
+"""Earlier runs count as quiet stages of search, at half their number and up to this many."""
+
 _MOST_STAGES, _MOST_RUNS, _FEWEST_ROUNDS = 100, 10_000, 20
 """The default budget, which is several times what hard problems have needed."""
 
@@ -93,7 +96,21 @@ class Emulated(Method[EmulatedState]):
         state = EmulatedState(points=points[:0], runs=(runs := _with_runs(None, points[rows], outputs.taken(rows))))
         if runs.ok.sum() < fewest_runs(study.problem) or not _covers_prior(runs.points):
             return _exploring(study, state, rng)
-        return _planning(study, *self._advanced(study, state, rng))
+        return _planning(study, *self._caught_up(study, state, rng))
+
+    def _caught_up(self, study: Study, state: EmulatedState, rng: np.random.Generator) -> tuple[EmulatedState, Floats]:
+        """Stages without new runs, for as long as the earlier ones let the emulator close in."""
+        state, points = self._advanced(study, state, rng)
+        while (latest := state.approximation) and latest.inflation:
+            closer, closer_points = self._advanced(study, state, rng)
+            if not closer.approximation or closer.approximation.inflation >= latest.inflation / 2:
+                return state, points
+            state, points = closer, closer_points
+        if latest and state.runs and not latest.suspicion:
+            # Runs that resolve this posterior come from a study of nearly the same one, which searched the prior too.
+            searched = min(len(state.runs.ok) // (2 * planned_size(study)), _MOST_INHERITED)
+            state = replace(state, approximation=replace(latest, quiet_stages=searched))
+        return state, points
 
     def step(
         self, study: Study, state: EmulatedState, outputs: Outputs, rng: np.random.Generator
