@@ -73,9 +73,11 @@ def judged(
     latest, runs, draws = state.approximation, state.runs, state.draws
     assert latest is not None
     assert runs is not None
-    if draws is None:
+    if study.problem.stochastic:
         enough = latest.exact_stages > _STOCHASTIC_STAGES * (1 if latest.drift < LARGEST_SHIFT else 3)
         return replace(state, done=True, outcome="stochastic") if enough else state
+    if draws is None:  # the search has taken every run so far
+        return state
     log_ratios = importance_ratios(study, runs, draws)
     state = replace(state, check=(found := _latest_check(draws, log_ratios, expected_error)))
     passed = found.runs >= _FEWEST_CHECKED and found.shift < LARGEST_SHIFT and not found.is_heavy_tailed

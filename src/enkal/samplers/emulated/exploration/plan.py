@@ -68,8 +68,9 @@ def planned(
     if latest.suspicion:
         special.append(gap_fillers(rng.standard_normal(points.shape), tried, searching - searching // 3))
     distinct = np.unique(particles.points[:, 0], return_index=True)[1]
-    rows = np.resize(rng.permutation(distinct), size - sum(map(len, special)))
-    if not (latest.inflation or study.problem.stochastic):
+    others = np.vstack(special)[:size]
+    rows = np.resize(rng.permutation(distinct), size - len(others))
+    if len(rows) and not (latest.inflation or study.problem.stochastic):
         marginals = np.column_stack([particles.points, particles.log_density])
         log_total, error = log_normalizer(posterior, particles, rng)
         draws = Draws(
@@ -81,7 +82,7 @@ def planned(
             positions=positions(marginals[rows], marginals),
         )
         state = replace(state, draws=state.draws.joined(draws) if state.draws else draws)
-    return state, np.vstack([points[rows], *special])
+    return state, np.vstack([points[rows], others])
 
 
 def _second_modes(posterior: EmulatedPosterior, draws: Floats, tried: Floats, most: int) -> Floats:
