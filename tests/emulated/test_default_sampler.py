@@ -11,7 +11,7 @@ import enkal as ek
 from enkal.running.asynchronous.run import run_for
 from enkal.samplers.emulated import verification
 from enkal.samplers.emulated.check import distance
-from enkal.samplers.emulated.exploration import descent
+from enkal.samplers.emulated.exploration import descent, plan
 
 ACCURATE = 0.2  # posterior sds, in the worst marginal
 
@@ -370,3 +370,11 @@ def test_a_fit_that_the_emulator_extrapolates_where_the_model_fails_does_not_dra
     problem = ek.Problem(forward, prior=stats.norm([0, 0]), data=[3, 0], noise_sd=0.05, vectorized=True)
     result = ek.sample(problem, seed=0, max_runs=200)
     assert np.quantile(result.samples[:, 0], [0.05, 0.95]) == pytest.approx(1, abs=0.1)
+
+
+def test_stages_that_only_search_verify_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(plan, "_second_modes", lambda *_: rng.standard_normal((16, 2)))
+    problem = ek.Problem(lambda u: u, prior=stats.norm([0, 0]), data=[1, 0], noise_sd=1, vectorized=True)
+    result = ek.sample(problem, seed=0, max_runs=64)
+    assert (result.runs, result.verdict.level) == (64, "unreliable")
