@@ -16,7 +16,8 @@ def emulated(columns):
 
 def test_blocks_of_columns_change_nothing_and_bound_the_memory(monkeypatch):
     whole = emulated(4000)
-    monkeypatch.setattr(predictions, "_BLOCK_SIZE", 2**16)
+    # 128 columns at a time. BLAS rounds those past a multiple of its vector's length differently.
+    monkeypatch.setattr(predictions, "_BLOCK_SIZE", 128 * 500)
     tracemalloc.start()
     in_blocks = emulated(4000)
     peak = tracemalloc.get_traced_memory()[1]
