@@ -40,6 +40,12 @@ def needs_no_rival(setting: Setting, minimum: Minimum) -> bool:
     return explains and minimum.chance > _LIKELY and (is_determined or minimum.chi_square < _UNBEATABLE)
 
 
+def _is_remote(setting: Setting, minimum: Minimum) -> bool:
+    """Parameters that offset each other far out in the prior's tail often stand in for a feature that was missed."""
+    scores = without_edges(setting.study.problem, setting.space.scores(minimum.point.coordinates))
+    return setting.study.problem.prior.tail_probability(scores) < UNCOMMON
+
+
 def support(minima: list[Minimum]) -> int:
     """How many independent starts led to the lowest cost, at once or by way of scans."""
     best = minima[best_of(minima)]
@@ -57,12 +63,12 @@ def starts_lacking(setting: Setting, minima: list[Minimum]) -> int:
         return 0
     rivals = sum(each.converged and not each.ties_with(best) for each in minima)
     is_suspect, is_weak = best.poor or best.patterned, best.spread < _WEAK
-    if (is_suspect or best.spread < _LITTLE) and rivals >= (1 if is_weak else _MANY_RIVALS):
+    is_remote = _is_remote(setting, best)
+    if rivals and is_weak and (is_suspect or is_remote or best.spread < _LITTLE):
         return _NEVER
-    # Where parameters offset each other far out in the prior's tail, they often stand in for a feature that was missed.
-    scores = without_edges(setting.study.problem, setting.space.scores(best.point.coordinates))
-    is_remote = setting.study.problem.prior.tail_probability(scores) < UNCOMMON
-    signs = sum([is_suspect or is_remote, is_weak, best.oscillates, is_suspect and rivals > 0])
+    if is_suspect and rivals >= _MANY_RIVALS:
+        return _NEVER
+    signs = sum([is_suspect or is_remote or best.chance < _LIKELY, is_weak, best.oscillates, is_suspect and rivals > 0])
     needed, least = _AGREEING[signs], _IN_ALL[signs]
     if rivals:
         least = max(least, _WITH_RIVALS)

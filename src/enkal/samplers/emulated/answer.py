@@ -1,5 +1,7 @@
 """The default sampler's draws and verdict, whether or not it has finished."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from enkal.core.method import Answer, Diagnostics, Study
@@ -13,6 +15,7 @@ from enkal.samplers.emulated.check import LARGEST_SHIFT
 from enkal.samplers.emulated.evidence import evidence
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
 from enkal.samplers.emulated.state import Approximation, EmulatedState, Runs
+from enkal.samplers.emulated.symmetry.group import Symmetry
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.verification import MOST_PAST_EDGE, importance_ratios, is_explored
 
@@ -38,16 +41,16 @@ def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator
         unknowns = noise_draws(study, runs, training, posterior, particles, rng)
     kept = kept_draws(len(particles), runs.values.shape[1], rng)
     draws, unknowns = particles[kept, : runs.points.shape[1]], {name: each[kept] for name, each in unknowns.items()}
-    draws = as_run(study.problem, draws)
+    draws = as_run(study.problem, training.symmetry.ordered(draws))
     if state.resampled is None:
-        outputs, notes = _predictions(study, runs, draws, rng)
+        outputs, notes = _predictions(study, replace(runs, points=training.symmetry.ordered(runs.points)), draws, rng)
     else:
         outputs, notes = runs.values_of(state.resampled[kept]), []
     return Answer(
-        points=draws,
+        points=training.symmetry.shuffled(draws, rng),
         outputs=outputs,
         emulated=state.resampled is None,
-        verdict=verdict.noting(*notes),
+        verdict=verdict.noting(*notes, *_symmetry_notes(study, training.symmetry)),
         noise_unknowns=unknowns,
         scatter=training.scatter.variances if training.scatter else None,
         failures_modelled=True,
@@ -75,6 +78,17 @@ def _predictions(study: Study, runs: Runs, draws: Floats, rng: np.random.Generat
     return outputs, [
         f"The emulator follows {len(rough):,} of the forecast values only roughly (errors of {shares} of their sd). "
         "ek.predict runs the model itself on the draws."
+    ]
+
+
+def _symmetry_notes(study: Study, symmetry: Symmetry) -> list[str]:
+    moved = np.flatnonzero(np.ptp(symmetry.group, axis=0)).tolist()
+    if not moved:
+        return []
+    names = listing(map(study.problem.prior.layout.label, moved), len(moved))
+    return [
+        f"The outputs stay the same when {names} trade places, so the draws hold all {symmetry.copies} orders equally "
+        "often. Sort the components within each draw before you summarise them."
     ]
 
 

@@ -36,6 +36,9 @@ _DIVERGED = 1e3
 class Target(Protocol):
     def log_likelihood(self, particles: Floats, /) -> Floats: ...
 
+    def ordered(self, particles: Floats, /) -> Floats:
+        """Where the model is symmetric, the target is one copy of its posterior, and this takes particles into it."""
+
     def with_gradient(self, particles: Floats, /) -> tuple[Floats, Floats]:
         """The gradient only steers proposals, so it may be approximate."""
 

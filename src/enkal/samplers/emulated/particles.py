@@ -62,7 +62,7 @@ def sample_particles(
     informed = np.eye(dimension) if earlier is None else informed_axes(target, earlier)
     defensive = None if earlier is None else _defensive_proposal(target, earlier, modes, informed, rng)
     final, count = count, count // 2 if dimension <= _FEW_PARAMETERS else max(count // 4, 4 * dimension)
-    population = Population(target, rng.standard_normal((count, dimension)), informed, rng)
+    population = Population(target, target.ordered(rng.standard_normal((count, dimension))), informed, rng)
     log_totals, temperatures, path = [0.0], [0.0], [(population.points, population.log_likelihood)]
     while temperatures[-1] < 1:
         share = 0 if len(path) == _MOST_STAGES else _KEPT_SHARE

@@ -12,6 +12,7 @@ from enkal.emulator.metric import Scales
 from enkal.linalg.backend import Floats, Indices
 from enkal.problem.problem import Problem
 from enkal.samplers.emulated.misfit import Misfit
+from enkal.samplers.emulated.symmetry.group import Symmetry
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.warped import better_of, worth_warping
 from enkal.samplers.posterior import log_prior
@@ -34,12 +35,14 @@ class EmulatedPosterior:
     """An emulator of the residuals, their likelihood, and the chance that a run works.
 
     A particle is a row of the parameters' normal scores, followed by those of the noise's unknowns if it has any.
+    If the model has a `symmetry`, only particles that are in order have mass.
     """
 
     emulator: Emulator
     misfit: Misfit
     feasibility: Feasibility | None
     problem: Problem
+    symmetry: Symmetry
 
     @property
     def dimension(self) -> int:
@@ -53,9 +56,14 @@ class EmulatedPosterior:
         """The emulator sees one score for each discrete value, so that it has no jumps to learn."""
         return self.problem.prior.snapped(particles[:, : self.dimension]), particles[:, self.dimension :]
 
+    def ordered(self, particles: Floats) -> Floats:
+        return self.symmetry.ordered(particles)
+
     def log_feasible(self, particles: Floats) -> Floats:
         points, region = particles[:, : self.dimension], self.problem.region
         learned = np.zeros(len(points)) if self.feasibility is None else self.feasibility.log(self.split(points)[0])
+        if self.symmetry.copies > 1:
+            learned = learned - _WALL * ~self.symmetry.is_in_order(points)
         return learned if region is None else learned - _WALL * region.excess(points)
 
     def past_edge(self, particles: Floats) -> Floats:
@@ -138,10 +146,9 @@ def fit_posterior(training: TrainingSet, inflation: float, frame: Frame, starts:
 
     warped, best = worth_warping(training, misfit, residuals, fewest), fitted(misfit, residuals)
     emulator, misfit = best if warped is None else better_of(best, fitted(warped, warped.warp(residuals)))
-    if ok.all():
-        return EmulatedPosterior(emulator, misfit, None, training.problem)
     used = np.concatenate([np.flatnonzero(ok)[order], np.flatnonzero(~ok)[-MOST_RUNS:]])
-    return EmulatedPosterior(emulator, misfit, Feasibility(points[used], ok[used], frame), training.problem)
+    feasibility = None if ok.all() else Feasibility(points[used], ok[used], frame)
+    return EmulatedPosterior(emulator, misfit, feasibility, training.problem, training.symmetry)
 
 
 def _ranked(log_density: Floats, dimension: int, fewest: int) -> tuple[Indices, Floats]:

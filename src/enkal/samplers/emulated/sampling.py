@@ -21,7 +21,7 @@ PARTICLES = 2000
 def refitted(training: TrainingSet, last: Approximation | None, inflation: float) -> EmulatedPosterior:
     """Fitted for accuracy where the last particles lie."""
     starts = [Scales(metric, last.nugget) for metric in last.metrics] if last else []
-    return fit_posterior(training, inflation, frame_of(last, training.points.shape[1]), starts)
+    return fit_posterior(training, inflation, frame_of(last, training.symmetry), starts)
 
 
 def emulator_inflation(posterior: EmulatedPosterior, training: TrainingSet) -> float:
@@ -38,7 +38,7 @@ def sampled(
 ) -> Particles:
     """Always from the prior, so that mass which an earlier emulator missed can be found."""
     modes = local_modes(posterior, rng) if modes is None else modes
-    return sample_particles(posterior, last.particles if last else None, modes, count, rng)
+    return sample_particles(posterior, posterior.ordered(last.particles) if last else None, modes, count, rng)
 
 
 def noise_draws(

@@ -40,10 +40,10 @@ def advanced(
     posterior = posterior.inflated(inflation + emulator_inflation(posterior, training))
     modes = local_modes(posterior, rng)
     particles = sampled(posterior, last, max(PARTICLES // (2 if inflation else 1), 2 * size), rng, modes)
-    modes = np.vstack([modes, along_axes(posterior, rng)])
+    modes = np.vstack([modes, posterior.ordered(along_axes(posterior, rng))])
     errors, modes_unresolved = acquisition(posterior, particles, rng), unresolved(posterior, modes, particles)
     frame, axes = Frame.of(posterior.split(particles.points)[0]), marginal_axes(posterior, particles.points)
-    drift = distance(last.particles @ axes, particles.points @ axes) if last else np.inf
+    drift = distance(posterior.ordered(last.particles) @ axes, particles.points @ axes) if last else np.inf
     emulator = posterior.emulator
     latest = Approximation(
         stage=last.stage + 1 if last else 1,

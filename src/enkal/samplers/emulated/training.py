@@ -15,6 +15,8 @@ from enkal.problem.problem import Problem
 from enkal.samplers.emulated.misfit import GaussianMisfit, GeneralMisfit, Misfit
 from enkal.samplers.emulated.scatter import Scatter, pair_means
 from enkal.samplers.emulated.state import Approximation, Runs
+from enkal.samplers.emulated.symmetry.group import Symmetry
+from enkal.samplers.emulated.symmetry.twins import symmetry_of
 from enkal.samplers.posterior import log_prior
 
 _CANDIDATES = 8
@@ -26,10 +28,12 @@ the latest posterior."""
 class TrainingSet:
     """`residuals` has a row for each of `points` that is `ok`. A stochastic model's pairs of runs count as one.
 
-    Under Gaussian noise, `data` are the data in the residuals' units.
+    The points are in the order that `symmetry` gives them. Under Gaussian noise, `data` are the data in the residuals'
+    units.
     """
 
     problem: Problem
+    symmetry: Symmetry
     points: Floats
     ok: Flags
     residuals: Floats
@@ -39,20 +43,25 @@ class TrainingSet:
 
     @classmethod
     def of(cls, study: Study, runs: Runs, latest: Approximation | None) -> "TrainingSet":
-        likelihood, points, ok = study.likelihood, runs.points, runs.ok
+        problem, likelihood, ok = study.problem, study.likelihood, runs.ok
+        symmetry = (
+            symmetry_of(problem, runs).suited_to(latest.particles) if latest else Symmetry.none(problem.prior.size)
+        )
+        points = symmetry.ordered(runs.points)
         if isinstance(likelihood, NoiseLikelihood):
             misfit = _near_the_best_run(likelihood, runs, latest)
-            return cls(study.problem, points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
+            return cls(problem, symmetry, points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
         residuals = _rounded(likelihood.residuals(runs.values))
-        if not study.problem.stochastic:
+        if not problem.stochastic:
             data = -_rounded(likelihood.residuals(np.zeros((1, runs.values.shape[1])))[0])
-            return cls(study.problem, points, ok, residuals, GaussianMisfit(likelihood.squares), data=data)
+            return cls(problem, symmetry, points, ok, residuals, GaussianMisfit(likelihood.squares), data=data)
         if len(ok) % 2:  # the last run's twin is still to come
             points, ok = np.vstack([points, points[-1:]]), np.append(ok, False)
-        scatter = Scatter.of(ok, residuals, np.linalg.norm(frame_of(latest, points.shape[1])(points), axis=1))
+        scatter = Scatter.of(ok, residuals, np.linalg.norm(frame_of(latest, symmetry)(points), axis=1))
         points, ok, residuals = pair_means(points, ok, residuals)
         whitened = scatter.whiten(likelihood.unknown_sds, residuals, latest.unknowns if latest else {})
-        return cls(study.problem, points, ok, whitened, GaussianMisfit(SumsOfSquares.of(residuals.shape[1])), scatter)
+        unit_noise = GaussianMisfit(SumsOfSquares.of(residuals.shape[1]))
+        return cls(problem, symmetry, points, ok, whitened, unit_noise, scatter)
 
     def first_inflation(self) -> float:
         """That at which the data say about as much as the prior, even if most runs lie on a plateau far from them."""
@@ -66,11 +75,12 @@ class TrainingSet:
         return 1 / float(self.misfit.precisions(self.residuals[best]).mean(axis=0).max())
 
 
-def frame_of(latest: Approximation | None, dimension: int) -> Frame:
+def frame_of(latest: Approximation | None, symmetry: Symmetry) -> Frame:
     """That of the latest particles' parameters, or of the prior."""
+    dimension = len(symmetry.direction)
     if latest is None:
         return Frame.around(np.zeros(dimension), np.eye(dimension))
-    return Frame.of(latest.particles[:, :dimension])
+    return Frame.of(symmetry.ordered(latest.particles[:, :dimension]))
 
 
 def _near_the_best_run(likelihood: NoiseLikelihood, runs: Runs, latest: Approximation | None) -> GeneralMisfit:

@@ -104,7 +104,7 @@ def judged_on_ended_stages(
         latest,
         exact_stages=latest.exact_stages - still_open,
         quiet_stages=max(latest.quiet_stages - still_open, 0),
-        drift=max(latest.drift, distance(checked @ axes, latest.particles @ axes)),
+        drift=max(latest.drift, distance(posterior.ordered(checked) @ axes, latest.particles @ axes)),
     )
     after = judged(study, replace(state, approximation=counted, checked_particles=None), training, posterior, *others)
     return after if after.done else replace(after, approximation=latest)

@@ -45,6 +45,7 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
     misfit = misfit.working if isinstance(misfit, WarpedMisfit) else misfit  # a sum of squares
     count = _WORK / (emulator.interpolant.weights.size * posterior.dimension + _FACTORING * posterior.dimension**3)
     starts = _START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
+    starts = posterior.ordered(starts)
     starts[-_FROM_RUNS:] = _apart(emulator)
     scores = np.tile(misfit.best_scores, (len(starts), 1))
 
@@ -60,7 +61,7 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
         slopes = emulator.interpolant.jacobians(points)[:, :, :-1] * (weights * emulator.units)[:, None]
         return LeastSquares.of(slopes, -misfit.gradient(residuals, scores[rows])[0] / weights, points - starts[rows])
 
-    return np.hstack([descended(cost, expansion, starts, _STEPS, _NEGLIGIBLE_FALL), scores])
+    return np.hstack([posterior.ordered(descended(cost, expansion, starts, _STEPS, _NEGLIGIBLE_FALL)), scores])
 
 
 def _apart(emulator: Emulator) -> Floats:

@@ -10,7 +10,7 @@ from enkal.linalg.backend import Floats
 from enkal.samplers.emulated.check import positions
 from enkal.samplers.emulated.evidence import log_normalizer
 from enkal.samplers.emulated.exploration.acquisition import Acquisition
-from enkal.samplers.emulated.exploration.exchanges import untried_images
+from enkal.samplers.emulated.exploration.images import symmetry_tests, untried_images
 from enkal.samplers.emulated.exploration.lines import dips, unvisited
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
@@ -50,14 +50,15 @@ def planned(
     """
     assert state.runs is not None
     assert state.approximation is not None
-    latest, size, tried = state.approximation, planned_size(study), state.runs.points
+    latest, size, tried = state.approximation, planned_size(study), posterior.ordered(state.runs.points)
     points, (candidates, mode_points) = posterior.split(particles.points)[0], (acquisition.candidates, modes[0])
     probing = size // 4 if latest.inflation or latest.hidden > MOST_HIDDEN else min(size // 8, 4 + size // 24)
     searching = size // 2 if latest.inflation or not is_explored(latest) else size // 8
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
         probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
-    likely = tried[:0] if latest.inflation else _second_modes(posterior, points, tried, size // 4)
+    tests = symmetry_tests(posterior, points, state.runs, rng)[: size // 8 * 2]
+    likely = tests if latest.inflation or len(tests) else _second_modes(posterior, points, tried, size // 4)
     at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(likely)
     special = [
         likely,
@@ -77,12 +78,13 @@ def planned(
             rows=len(tried) + np.arange(len(rows)),
             stages=np.full(len(rows), latest.stage),
             particles=particles.points[rows],
-            log_densities=particles.log_density[rows] - log_total,
+            log_densities=particles.log_density[rows] - log_total - np.log(posterior.symmetry.copies),
             normalizer_errors=np.full(len(rows), error),
             positions=positions(marginals[rows], marginals),
         )
         state = replace(state, draws=state.draws.joined(draws) if state.draws else draws)
-    return state, np.vstack([points[rows], others])
+    # The draws are run in all copies, so that they check the symmetry as well as the emulator.
+    return state, np.vstack([posterior.symmetry.shuffled(points[rows], rng), others])
 
 
 def _second_modes(posterior: EmulatedPosterior, draws: Floats, tried: Floats, most: int) -> Floats:

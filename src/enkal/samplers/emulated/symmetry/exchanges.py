@@ -1,8 +1,4 @@
-"""Looking for modes in which parameters have traded places.
-
-Two peaks, two decays or two reservoirs that have the same priors fit as well in either order. No slope leads from one
-such mode to the other, so the emulator cannot show it. One run at the exchanged parameters does.
-"""
+"""The ways in which parameters with the same prior could trade places, as two peaks, decays or reservoirs can."""
 
 import math
 from collections.abc import Iterator
@@ -10,11 +6,8 @@ from itertools import combinations, product
 
 import numpy as np
 
-from enkal.emulator.interpolant import Frame
-from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.backend import Indices
 from enkal.problem.priors.prior import Prior
-from enkal.samplers.emulated.exploration.local_modes import not_ruled_out
-from enkal.samplers.emulated.posterior import EmulatedPosterior
 
 _MOST_EXCHANGES = 10
 """Each costs a run. This allows every way to pair four like parameters, or five components of any size."""
@@ -48,18 +41,6 @@ def exchanges(prior: Prior) -> Indices:
     for row, pairs in zip(permutations, found, strict=False):
         row[np.ravel(pairs)] = np.fliplr(pairs).ravel()
     return permutations
-
-
-def untried_images(posterior: EmulatedPosterior, points: Floats, tried: Floats) -> Floats:
-    """The best run under each exchange that might fit, and that takes the draws `points` where no run has been."""
-    emulator, frame = posterior.emulator, Frame.of(points)
-    permutations = exchanges(posterior.problem.prior)
-    images = emulator.interpolant.points[0][permutations]
-    if not len(images):
-        return images
-    reach = max(np.linalg.norm(frame(each), axis=1).max() for each in (points, emulator.interpolant.points[:1]))
-    untried = [np.linalg.norm(frame(tried[:, each]), axis=1).min() > reach for each in permutations]
-    return not_ruled_out(emulator, images[untried], points)
 
 
 def _like_parameters(prior: Prior) -> list[list[int]]:
