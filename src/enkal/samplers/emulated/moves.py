@@ -39,8 +39,11 @@ class Target(Protocol):
     def ordered(self, particles: Floats, /) -> Floats:
         """Where the model is symmetric, the target is one copy of its posterior, and this takes particles into it."""
 
+    def gradient(self, particles: Floats, /) -> Floats:
+        """It only steers proposals, so it may be approximate."""
+
     def with_gradient(self, particles: Floats, /) -> tuple[Floats, Floats]:
-        """The gradient only steers proposals, so it may be approximate."""
+        """Both of them, for less than they cost apart."""
 
 
 class Population:
@@ -108,11 +111,14 @@ class Population:
         step = self._step * np.exp(self._rng.uniform(*_LOG_STEP_RANGE, (len(points), 1)))
         momentum = self._rng.standard_normal(points.shape)
         energy = 0.5 * np.vecdot(momentum, momentum)
-        log_likelihood, gradient = self._target.with_gradient(points)
-        for _ in range(int(np.clip(_PATH_LENGTH / self._step, 2, 4 + np.sqrt(2 * points.shape[1])))):
+        gradient = self._target.gradient(points)
+        for left in reversed(range(int(np.clip(_PATH_LENGTH / self._step, 2, 4 + np.sqrt(2 * points.shape[1]))))):
             momentum += step / 2 * ((temperature * gradient - points) @ root)
             points = np.clip(points + (step * momentum) @ root.T, -_DIVERGED, _DIVERGED)
-            log_likelihood, gradient = self._target.with_gradient(points)
+            if left:
+                gradient = self._target.gradient(points)
+            else:
+                log_likelihood, gradient = self._target.with_gradient(points)
             momentum += step / 2 * ((temperature * gradient - points) @ root)
         accepted = self._accept(temperature, points, log_likelihood, energy - 0.5 * np.vecdot(momentum, momentum))
         self._step *= float(np.exp(_ADAPTATION * (accepted - _TARGET_ACCEPTANCE)))

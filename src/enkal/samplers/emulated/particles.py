@@ -93,7 +93,7 @@ def _defensive_proposal(
 
 def informed_axes(target: Target, draws: Floats) -> Floats:
     """Orthonormal columns along which the likelihood matters, the best informed first. Elsewhere the prior rules."""
-    gradients = target.with_gradient(draws[:: -(-len(draws) // _MOST_GRADIENTS)])[1]
+    gradients = target.gradient(draws[:: -(-len(draws) // _MOST_GRADIENTS)])
     information, axes = np.linalg.eigh(gradients.T @ gradients / len(gradients))
     matters = (np.cumsum(information) > 1) & (information > _UNINFORMED * min(information[-1], _FULLY_INFORMED))
     return axes[:, ::-1][:, : len(axes) if len(axes) <= _ALL_INFORMED else max(int(matters.sum()), 2)]

@@ -26,6 +26,9 @@ _WALL = 1e12
 _RARELY_WORKS = 0.1
 """Failure is the rule where the chance of success is under this share of that at the best run."""
 
+_TRUSTED_ERROR = 25
+"""A squared error, in units of the noise. Draws that reach this far fail the check, so it cuts off no tail unseen."""
+
 _BEST_RUNS = 5
 """The noise's level is judged at this many of the best runs."""
 
@@ -35,7 +38,8 @@ class EmulatedPosterior:
     """An emulator of the residuals, their likelihood, and the chance that a run works.
 
     A particle is a row of the parameters' normal scores, followed by those of the noise's unknowns if it has any.
-    If the model has a `symmetry`, only particles that are in order have mass.
+    If the model has a `symmetry`, only particles that are in order have mass. If it `is_cautious`, so have only those
+    at which the emulator expects a moderate error.
     """
 
     emulator: Emulator
@@ -43,6 +47,7 @@ class EmulatedPosterior:
     feasibility: Feasibility | None
     problem: Problem
     symmetry: Symmetry
+    is_cautious: bool = False
 
     @property
     def dimension(self) -> int:
@@ -81,10 +86,22 @@ class EmulatedPosterior:
     def with_gradient(self, particles: Floats) -> tuple[Floats, Floats]:
         """The log-likelihood, and the gradient of its smooth part, which leaves out the chance of success."""
         points, scores = self.split(particles)
+        residuals, gradient = self._residuals_and_gradient(points, scores)
+        return self._with_success(self.misfit.log(residuals, scores), points), gradient
+
+    def gradient(self, particles: Floats) -> Floats:
+        return self._residuals_and_gradient(*self.split(particles))[1]
+
+    def _residuals_and_gradient(self, points: Floats, scores: Floats) -> tuple[Floats, Floats]:
         residuals, pull_back = self.emulator.with_pull_back(points)
         by_residuals, by_scores = self.misfit.gradient(residuals, scores)
-        log_likelihood = self._with_success(self.misfit.log(residuals, scores), points)
-        return log_likelihood, np.hstack([pull_back(by_residuals), by_scores])
+        return residuals, np.hstack([pull_back(by_residuals), by_scores])
+
+    def distrust(self, points: Floats) -> Floats:
+        """What caution takes off the log-likelihood: the mean effect of the emulator's error past the trusted one."""
+        if not self.is_cautious:
+            return np.zeros(len(points))
+        return np.maximum(self.emulator.squared_error(points) * self.precision - _TRUSTED_ERROR, 0) / 2
 
     def _with_success(self, log_likelihood: Floats, points: Floats) -> Floats:
         """Failed runs cannot correct the emulator, so where they are the rule it may not beat the best run."""
@@ -93,7 +110,7 @@ class EmulatedPosterior:
             best, log_feasible_there = self._at_best_run
             is_failing = log_feasible < log_feasible_there + np.log(_RARELY_WORKS)
             log_likelihood = np.where(is_failing, np.minimum(log_likelihood, best), log_likelihood)
-        return log_likelihood + log_feasible
+        return log_likelihood + log_feasible - self.distrust(points)
 
     @cached_property
     def _at_best_run(self) -> tuple[float, float]:
@@ -117,6 +134,7 @@ class EmulatedPosterior:
         likely = np.copysign(np.sqrt(np.square(along / (1 + spread)) + pull / self.precision), along)
         divergence = (along**2 * self.precision * pull / (1 + spread) + np.log1p(spread) - pull).sum(axis=1) / 2
         log_likelihood = np.minimum(self.misfit.log(likely @ axes.T * self.emulator.units, scores), best) - divergence
+        log_likelihood -= self.distrust(points)
         return log_likelihood, np.sqrt((spread * (along**2 * self.precision / (1 + spread) + spread / 2)).sum(axis=1))
 
     @cached_property

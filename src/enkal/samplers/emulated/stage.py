@@ -25,6 +25,9 @@ from enkal.samplers.posterior import FLAT, log_prior
 _NEGLIGIBLE_INFLATION = 0.3
 """An inflation under this share of the noise's variance widens the posterior by under 15%, and is dropped."""
 
+_REFUTED = 100
+"""A fall in log-density, beyond that of the usual draw, which no error of a usable emulator gives."""
+
 
 def advanced(
     study: Study, state: EmulatedState, rng: np.random.Generator, judge: Callable[..., EmulatedState] = judged
@@ -38,8 +41,10 @@ def advanced(
     inflation, least_variance = _next_inflation(inflation, posterior, training), training.least_variance()
     inflation = inflation if inflation > _NEGLIGIBLE_INFLATION * least_variance else 0.0
     posterior = posterior.inflated(inflation + emulator_inflation(posterior, training))
+    posterior = replace(posterior, is_cautious=_has_misled(state, training))
     modes = local_modes(posterior, rng)
-    particles = sampled(posterior, last, max(PARTICLES // (2 if inflation else 1), 2 * size), rng, modes)
+    count = max(PARTICLES // (2 if inflation else 1), 2 * size)
+    particles = sampled(posterior, last, count, rng, modes)
     modes = np.vstack([modes, posterior.ordered(along_axes(posterior, rng))])
     errors, modes_unresolved = acquisition(posterior, particles, rng), unresolved(posterior, modes, particles)
     frame, axes = Frame.of(posterior.split(particles.points)[0]), marginal_axes(posterior, particles.points)
@@ -69,6 +74,21 @@ def advanced(
     if state.done:
         return state, state.points[:0]
     return planned(study, state, posterior, particles, errors, (modes, modes_unresolved), rng)
+
+
+def _has_misled(state: EmulatedState, training: TrainingSet) -> bool:
+    """Whether some stage's draws all proved far less probable than a run that was known before them.
+
+    Its emulator then showed a mode where there is none. One that is fitted to a sharp posterior at the bottom of a long
+    valley can do so at every stage, each time in a new place.
+    """
+    if state.draws is None:
+        return False
+    log_density = np.full(len(training.ok), -np.inf)
+    log_density[training.ok] = log_prior(training.points[training.ok]) + training.misfit.log(training.residuals)
+    stages = (state.draws.rows[state.draws.stages == stage] for stage in np.unique(state.draws.stages))
+    margin = _REFUTED + training.points.shape[1]
+    return any(-np.inf < np.median(log_density[rows]) < log_density[: rows.min()].max() - margin for rows in stages)
 
 
 def _suspicion(
