@@ -89,13 +89,19 @@ class TwoModes:
 
     centres, sd = np.array([-1, 2.5]), 0.02
 
-    def log_likelihood(self, points):
+    def log_likelihood(self, points, floor=None):
         return special.logsumexp(-0.5 * ((points[:, :1] - self.centres) / self.sd) ** 2, axis=1)
 
+    def ordered(self, points):
+        return points
+
     def with_gradient(self, points):
+        return self.log_likelihood(points), self.gradient(points)
+
+    def gradient(self, points):
         gradient = np.zeros_like(points)
         gradient[:, 0] = (self.centres[(points[:, 0] > 0.75).astype(int)] - points[:, 0]) / self.sd**2
-        return self.log_likelihood(points), gradient
+        return gradient
 
 
 @pytest.mark.parametrize("dimension", [2, 15])

@@ -4,11 +4,12 @@ import warnings
 
 import numpy as np
 from scipy import special
+from scipy.spatial import distance
 from scipy.stats import qmc
 
 from enkal.core.weights import normalised, resample
 from enkal.emulator.emulator import Emulator
-from enkal.linalg.backend import Floats, blocks
+from enkal.linalg.backend import Floats, Indices, blocks
 
 _MOST_CANDIDATES = 500
 """Probes are chosen among so many, whose covariance matrix is formed."""
@@ -44,6 +45,15 @@ def probes(emulator: Emulator, candidates: Floats, log_scores: Floats, count: in
         left = np.maximum(left - columns[index] ** 2, 0)
         chosen.append(best)
     return candidates[chosen]
+
+
+def furthest(candidates: Floats, taken: Floats, count: int) -> Indices:
+    """The rows of the candidates that lie furthest from the points `taken` and from each other, chosen one by one."""
+    gaps, chosen = distance.cdist(candidates, taken).min(axis=1), np.empty(count, np.intp)
+    for index in range(count):
+        chosen[index] = gaps.argmax()
+        gaps = np.minimum(gaps, np.linalg.norm(candidates - candidates[chosen[index]], axis=1))
+    return chosen
 
 
 def gap_fillers(draws: Floats, tried: Floats, count: int) -> Floats:

@@ -40,6 +40,12 @@ def needs_no_rival(setting: Setting, minimum: Minimum) -> bool:
     return explains and minimum.chance > _LIKELY and (is_determined or minimum.chi_square < _UNBEATABLE)
 
 
+def leaves_no_signal(setting: Setting, minimum: Minimum) -> bool:
+    """Whether its residuals look like the noise. An unknown noise must also leave the fit most of the variance."""
+    is_clear = not setting.study.likelihood.unknowns or minimum.spread > _CLEAR
+    return minimum.converged and is_clear and not (minimum.poor or minimum.patterned)
+
+
 def _is_remote(setting: Setting, minimum: Minimum) -> bool:
     """Parameters that offset each other far out in the prior's tail often stand in for a feature that was missed."""
     scores = without_edges(setting.study.problem, setting.space.scores(minimum.point.coordinates))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from enkal.core.least_squares import LeastSquares
-from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.backend import Flags, Floats, Indices
 from enkal.optimizers.gauss_newton.setting import Setting
 from enkal.optimizers.multistart.minima import Minimum
 
@@ -26,6 +26,8 @@ _OSCILLATING = 4  # such turns on one line, each of over a noise sd
 _WORTH_HALVING = 1.0  # squared standard errors, promised between two nodes
 _ALIGNED, _ALIGNED_IF_SUSPECT = 2.0, 1.0  # noise sds of the residuals, along the change that a node makes
 _OVERSHOOT = 4.0  # times that. Up to it, the node costs less than half of what a linear model would make it
+_RETURNED = 0.4  # of the furthest that the outputs went on the way. Seven nodes come so near to a period of a wave
+_LOWEST_RIDGE = 3.0  # noise sds; a lower one parts no minima
 _MOST_STARTS = 3
 
 
@@ -110,18 +112,29 @@ class Scan:
         )
 
     def promising(self, minimum: Minimum) -> Floats:
-        """Starts for descents, the likeliest first: nodes that fit better, or whose outputs bend towards the data."""
+        """Starts for descents, the likeliest first: nodes that fit better, bend towards the data, or return to the fit."""
         changes, here = np.nan_to_num(self.changes), _here(minimum)
         distances = np.linalg.norm(changes, axis=1)
         aligned = -changes @ here / np.maximum(distances, _VISIBLE)
         least = _ALIGNED_IF_SUSPECT if minimum.poor or minimum.patterned else _ALIGNED
         is_better = distances * (2 * aligned - distances) > _VISIBLE
-        nodes = np.flatnonzero(
-            is_better | ((aligned > least) & (distances > _VISIBLE) & (distances < _OVERSHOOT * aligned))
-        )
+        bends = (aligned > least) & (distances > _VISIBLE) & (distances < _OVERSHOOT * aligned)
+        nodes = np.flatnonzero(is_better | bends | self._returns())
         nodes = nodes[np.argsort(-aligned[nodes], kind="stable")]
         firsts = np.sort(np.unique(self.axes[nodes], return_index=True)[1])
         return self.starts[nodes[firsts[:_MOST_STARTS]]]
+
+    def _returns(self) -> Flags:
+        """On each line, the node whose outputs come back nearest to the minimum's, as a phase's do after a period."""
+        distances, flags = np.linalg.norm(self.changes, axis=1), np.zeros(len(self.axes), bool)
+        for axis in np.unique(self.axes):  # the minimum itself is the node of that number
+            nodes = np.flatnonzero((self.axes == axis) & np.isfinite(distances))
+            offsets = self.levels[nodes] - self.levels[axis]
+            is_between = (offsets * offsets[:, None] >= 0) & (np.abs(offsets) <= np.abs(offsets[:, None]))
+            ridges = np.where(is_between, distances[nodes], 0).max(axis=1)
+            back = nodes[(distances[nodes] < _RETURNED * ridges) & (ridges > _LOWEST_RIDGE)]
+            flags[back[np.argsort(distances[back])[:1]]] = True
+        return flags
 
 
 def _squared(minimum: Minimum, changes: Floats, moves: Floats) -> Floats:

@@ -12,7 +12,7 @@ from enkal.linalg.backend import Floats
 from enkal.optimizers.gauss_newton.descent import Descent, DescentRound, descent_from
 from enkal.optimizers.gauss_newton.probing import Probing
 from enkal.optimizers.gauss_newton.setting import Setting
-from enkal.optimizers.multistart.evidence import needs_no_rival, starts_lacking
+from enkal.optimizers.multistart.evidence import leaves_no_signal, needs_no_rival, starts_lacking
 from enkal.optimizers.multistart.minima import Minimum, best_of, with_end
 from enkal.optimizers.multistart.profile import Profile
 from enkal.optimizers.multistart.scan import Scan, can_scan
@@ -52,11 +52,16 @@ class SearchState(State):
 
 @dataclass(frozen=True)
 class Plan:
-    """What the user asked for: so many `starts`, if any number, and intervals at `level` for the `profiled` axes."""
+    """What the user asked for: so many `starts`, if any number, and intervals at `level` for the `profiled` axes.
+
+    A search `for_sampling` always scans, since a mode that fits only as well matters too. It needs no starts to agree,
+    since the sampler goes on to search the prior for fewer runs.
+    """
 
     starts: int | None
     profiled: list[int]
     level: float
+    for_sampling: bool = False
 
 
 def is_alone(setting: Setting) -> bool:
@@ -157,8 +162,11 @@ class Search:
             self._start(max((self.plan.starts or 1) - state.starts, waiting))
         elif not state.descents and state.scan is None:
             best = state.minima[best_of(state.minima)]
-            if best.converged and not (best.scanned or needs_no_rival(setting, best)) and can_scan(setting):
+            wants_scan = self.plan.for_sampling or not needs_no_rival(setting, best)
+            if best.converged and not best.scanned and wants_scan and can_scan(setting):
                 self.state = replace(state, scan=Scan.of(setting, best))
+                return
+            if self.plan.for_sampling and leaves_no_signal(setting, best):
                 return
             most = _MOST_STARTS if best.converged else _MOST_IN_VAIN
             self._start(min(starts_lacking(setting, state.minima), most - state.starts))

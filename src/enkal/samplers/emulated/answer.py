@@ -17,7 +17,7 @@ from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, nois
 from enkal.samplers.emulated.state import Approximation, EmulatedState, Runs
 from enkal.samplers.emulated.symmetry.group import Symmetry
 from enkal.samplers.emulated.training import TrainingSet
-from enkal.samplers.emulated.verification import MOST_PAST_EDGE, importance_ratios, is_explored
+from enkal.samplers.emulated.verification import MOST_PAST_EDGE, importance_ratios, is_explored, refuted
 
 _ROUGH_FORECAST = 0.3
 """An emulator's error of this share of a forecast's sd would show in its intervals."""
@@ -29,7 +29,7 @@ def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator
     training = TrainingSet.of(study, runs, latest)
     if latest is None:
         return _one_kalman_step(study, runs, training, rng)
-    particles, unknowns, verdict = latest.particles, latest.unknowns, _verdict(state, latest)
+    particles, unknowns, verdict = latest.particles, latest.unknowns, _verdict(state, latest, training)
     if runs.absurd.size:
         named = listing(runs.absurd, runs.absurd.size)
         verdict = verdict.noting(f"The runs with ids {named} gave absurdly large outputs, and count as failed.")
@@ -92,7 +92,7 @@ def _symmetry_notes(study: Study, symmetry: Symmetry) -> list[str]:
     ]
 
 
-def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
+def _verdict(state: EmulatedState, latest: Approximation, training: TrainingSet) -> Verdict:
     if latest.suspicion == "flat":
         reason = (
             "The fit did not respond to the parameters in any run near these draws, so they are those of the prior. "
@@ -115,10 +115,13 @@ def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
     if check and state.outcome == "weighted":
         return Verdict("verified", (f"Resampled from {check.runs:,} importance-weighted real runs ({check.weights}).",))
     settled = not latest.inflation and latest.drift < 2 * LARGEST_SHIFT
+    is_refuted = state.outcome == "stalled" and any(refuted(state.draws, training)[-1:])
     if latest.inflation:
         reason = "The runs are still closing in on the posterior, so these draws are only a first guess."
     elif not settled:
         reason = "The emulated posterior still moves from one round to the next."
+    elif is_refuted:
+        reason = "The model fits far worse at the latest draws than the emulator said, and than its best runs do."
     elif state.outcome == "stochastic":
         reason = "The model's own scatter was taken to be Gaussian, and the same throughout the posterior."
     elif not is_explored(latest):
@@ -130,7 +133,7 @@ def _verdict(state: EmulatedState, latest: Approximation) -> Verdict:
     else:
         reason = "The draws have settled, but no fresh runs have checked them."
     # Running out of budget is trouble whatever the figures. So is stopping while the draws move, or may lack a mode.
-    is_sound = state.done and settled and (state.outcome == "stochastic" or is_explored(latest))
+    is_sound = state.done and settled and not is_refuted and (state.outcome == "stochastic" or is_explored(latest))
     verdict = Verdict("approximate" if is_sound else "unreliable", (reason,))
     if state.outcome == "stalled":
         return verdict.noting(

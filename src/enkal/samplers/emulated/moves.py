@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from enkal.core.smc import correlations, metropolis
+from enkal.core.smc import correlations
 from enkal.emulator.interpolant import Frame
 from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.mixture import Mixture, fit_mixture
@@ -34,7 +34,8 @@ _DIVERGED = 1e3
 
 
 class Target(Protocol):
-    def log_likelihood(self, particles: Floats, /) -> Floats: ...
+    def log_likelihood(self, particles: Floats, floor: Floats | float = -np.inf, /) -> Floats:
+        """Where it is below `floor`, any value below that will do."""
 
     def ordered(self, particles: Floats, /) -> Floats:
         """Where the model is symmetric, the target is one copy of its posterior, and this takes particles into it."""
@@ -87,10 +88,14 @@ class Population:
     def _features(self) -> Floats:
         return np.column_stack([self.points, self.points @ self._informed, self.log_likelihood])
 
-    def _accept(self, temperature: float, points: Floats, log_likelihood: Floats, log_ratio: Floats) -> float:
-        """The Metropolis test, where `log_ratio` is that of the proposal's densities. Returns the share accepted."""
-        change = log_prior(points) - log_prior(self.points) + temperature * (log_likelihood - self.log_likelihood)
-        accepted = metropolis(change + log_ratio, np.zeros(len(change)), self._rng)
+    def _floor(self, temperature: float, points: Floats, log_ratio: Floats) -> Floats:
+        """The log-likelihood above which each passes the Metropolis test. `log_ratio` is of the proposal's densities."""
+        margin = log_prior(points) - log_prior(self.points) + log_ratio + self._rng.standard_exponential(len(points))
+        return self.log_likelihood - margin / temperature
+
+    def _accept(self, points: Floats, log_likelihood: Floats, floor: Floats) -> float:
+        """Returns the share that was accepted."""
+        accepted = log_likelihood > floor
         self.points = np.where(accepted[:, None], points, self.points)
         self.log_likelihood = np.where(accepted, log_likelihood, self.log_likelihood)
         return float(accepted.mean())
@@ -103,7 +108,8 @@ class Population:
             moves.append(new - old)
             log_ratios.append(proposal.log_density(old) - proposal.log_density(new))
         points = self.points + np.vstack(moves) @ self._informed.T
-        return self._accept(temperature, points, self._target.log_likelihood(points), np.concatenate(log_ratios))
+        floor = self._floor(temperature, points, np.concatenate(log_ratios))
+        return self._accept(points, self._target.log_likelihood(points, floor), floor)
 
     def _hamiltonian_move(self, temperature: float, root: Floats) -> None:
         """Leapfrog steps, with `root @ root.T` as the inverse of the mass matrix."""
@@ -120,5 +126,6 @@ class Population:
             else:
                 log_likelihood, gradient = self._target.with_gradient(points)
             momentum += step / 2 * ((temperature * gradient - points) @ root)
-        accepted = self._accept(temperature, points, log_likelihood, energy - 0.5 * np.vecdot(momentum, momentum))
+        floor = self._floor(temperature, points, energy - 0.5 * np.vecdot(momentum, momentum))
+        accepted = self._accept(points, log_likelihood, floor)
         self._step *= float(np.exp(_ADAPTATION * (accepted - _TARGET_ACCEPTANCE)))

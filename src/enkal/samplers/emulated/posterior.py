@@ -15,7 +15,6 @@ from enkal.samplers.emulated.misfit import Misfit
 from enkal.samplers.emulated.symmetry.group import Symmetry
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.warped import better_of, worth_warping
-from enkal.samplers.posterior import log_prior
 
 _REACH = 2.5
 """Residuals up to this many times longer than nine in ten of the relevant runs' are emulated as they are."""
@@ -78,16 +77,23 @@ class EmulatedPosterior:
         log_feasible = self.log_feasible(particles)
         return -np.expm1(np.minimum(log_feasible - np.median(log_feasible), 0))
 
-    def log_likelihood(self, particles: Floats) -> Floats:
-        """It includes the chance of success, since there is no mass where the model fails."""
+    def log_likelihood(self, particles: Floats, floor: Floats | float = -np.inf) -> Floats:
+        """It includes the chance of success, since there is no mass where the model fails.
+
+        Caution is dear to work out and can only lower it, so that is skipped where it is under `floor` already.
+        """
         points, scores = self.split(particles)
-        return self._with_success(self.misfit.log(self.emulator(points), scores), points)
+        log_likelihood = self._with_success(self.misfit.log(self.emulator(points), scores), points)
+        if self.is_cautious:
+            above = log_likelihood > floor
+            log_likelihood[above] -= self._distrust(points[above])
+        return log_likelihood
 
     def with_gradient(self, particles: Floats) -> tuple[Floats, Floats]:
         """The log-likelihood, and the gradient of its smooth part, which leaves out the chance of success."""
         points, scores = self.split(particles)
         residuals, gradient = self._residuals_and_gradient(points, scores)
-        return self._with_success(self.misfit.log(residuals, scores), points), gradient
+        return self._with_success(self.misfit.log(residuals, scores), points) - self._distrust(points), gradient
 
     def gradient(self, particles: Floats) -> Floats:
         return self._residuals_and_gradient(*self.split(particles))[1]
@@ -97,7 +103,7 @@ class EmulatedPosterior:
         by_residuals, by_scores = self.misfit.gradient(residuals, scores)
         return residuals, np.hstack([pull_back(by_residuals), by_scores])
 
-    def distrust(self, points: Floats) -> Floats:
+    def _distrust(self, points: Floats) -> Floats:
         """What caution takes off the log-likelihood: the mean effect of the emulator's error past the trusted one."""
         if not self.is_cautious:
             return np.zeros(len(points))
@@ -110,7 +116,7 @@ class EmulatedPosterior:
             best, log_feasible_there = self._at_best_run
             is_failing = log_feasible < log_feasible_there + np.log(_RARELY_WORKS)
             log_likelihood = np.where(is_failing, np.minimum(log_likelihood, best), log_likelihood)
-        return log_likelihood + log_feasible - self.distrust(points)
+        return log_likelihood + log_feasible
 
     @cached_property
     def _at_best_run(self) -> tuple[float, float]:
@@ -134,7 +140,7 @@ class EmulatedPosterior:
         likely = np.copysign(np.sqrt(np.square(along / (1 + spread)) + pull / self.precision), along)
         divergence = (along**2 * self.precision * pull / (1 + spread) + np.log1p(spread) - pull).sum(axis=1) / 2
         log_likelihood = np.minimum(self.misfit.log(likely @ axes.T * self.emulator.units, scores), best) - divergence
-        log_likelihood -= self.distrust(points)
+        log_likelihood -= self._distrust(points)
         return log_likelihood, np.sqrt((spread * (along**2 * self.precision / (1 + spread) + spread / 2)).sum(axis=1))
 
     @cached_property
@@ -149,7 +155,7 @@ def fit_posterior(training: TrainingSet, inflation: float, frame: Frame, starts:
     points, ok, misfit = training.points, training.ok, training.misfit.inflated(inflation)
     dimension = points.shape[1]
     fewest = 6 + 2 * dimension  # enough for the emulator's linear trend, twice over
-    order, relevance = _ranked(log_prior(points[ok]) + misfit.log(training.residuals), dimension, fewest)
+    order, relevance = _ranked(training.log_density(misfit), dimension, fewest)
     kept = thinned(relevance, MOST_RUNS)
     order, relevance, residuals = order[kept], relevance[kept], training.residuals[order[kept]]
 

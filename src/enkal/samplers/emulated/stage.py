@@ -11,7 +11,7 @@ from enkal.linalg.backend import Floats
 from enkal.problem.likelihoods.goodness import explains_little, fits_poorly
 from enkal.samplers.emulated.check import LARGEST_SHIFT, distance
 from enkal.samplers.emulated.exploration.acquisition import acquisition
-from enkal.samplers.emulated.exploration.lines import along_axes
+from enkal.samplers.emulated.exploration.lines import Dips, along_axes
 from enkal.samplers.emulated.exploration.local_modes import local_modes, unresolved
 from enkal.samplers.emulated.exploration.plan import planned, planned_size
 from enkal.samplers.emulated.particles import Particles, marginal_axes
@@ -19,14 +19,11 @@ from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
 from enkal.samplers.emulated.state import Approximation, Draws, EmulatedState, Runs, Suspicion
 from enkal.samplers.emulated.training import TrainingSet
-from enkal.samplers.emulated.verification import judged
+from enkal.samplers.emulated.verification import judged, refuted
 from enkal.samplers.posterior import FLAT, log_prior
 
 _NEGLIGIBLE_INFLATION = 0.3
 """An inflation under this share of the noise's variance widens the posterior by under 15%, and is dropped."""
-
-_REFUTED = 100
-"""A fall in log-density, beyond that of the usual draw, which no error of a usable emulator gives."""
 
 
 def advanced(
@@ -41,7 +38,9 @@ def advanced(
     inflation, least_variance = _next_inflation(inflation, posterior, training), training.least_variance()
     inflation = inflation if inflation > _NEGLIGIBLE_INFLATION * least_variance else 0.0
     posterior = posterior.inflated(inflation + emulator_inflation(posterior, training))
-    posterior = replace(posterior, is_cautious=_has_misled(state, training))
+    # Fitted to a sharp posterior in a long valley, an emulator can invent a new mode far away at every stage. A descent
+    # leaves few runs in that valley to prevent it.
+    posterior = replace(posterior, is_cautious=state.descent_rounds > 0 or any(refuted(state.draws, training)))
     modes = local_modes(posterior, rng)
     count = max(PARTICLES // (2 if inflation else 1), 2 * size)
     particles = sampled(posterior, last, count, rng, modes)
@@ -65,6 +64,7 @@ def advanced(
         quiet_stages=last.quiet_stages + 1 if last and drift < LARGEST_SHIFT else 0,
         hidden=errors.hidden,
         unexplored=float(modes_unresolved.mean()),
+        dip_in_doubt=not inflation and Dips.of(emulator, posterior.split(particles.points)[0]).in_doubt,
         past_edge=float(posterior.past_edge(particles.points).mean()),
         suspicion="" if inflation else _suspicion(study, state.runs, state.draws, posterior, particles),
     )
@@ -74,21 +74,6 @@ def advanced(
     if state.done:
         return state, state.points[:0]
     return planned(study, state, posterior, particles, errors, (modes, modes_unresolved), rng)
-
-
-def _has_misled(state: EmulatedState, training: TrainingSet) -> bool:
-    """Whether some stage's draws all proved far less probable than a run that was known before them.
-
-    Its emulator then showed a mode where there is none. One that is fitted to a sharp posterior at the bottom of a long
-    valley can do so at every stage, each time in a new place.
-    """
-    if state.draws is None:
-        return False
-    log_density = np.full(len(training.ok), -np.inf)
-    log_density[training.ok] = log_prior(training.points[training.ok]) + training.misfit.log(training.residuals)
-    stages = (state.draws.rows[state.draws.stages == stage] for stage in np.unique(state.draws.stages))
-    margin = _REFUTED + training.points.shape[1]
-    return any(-np.inf < np.median(log_density[rows]) < log_density[: rows.min()].max() - margin for rows in stages)
 
 
 def _suspicion(

@@ -63,6 +63,10 @@ class TrainingSet:
         unit_noise = GaussianMisfit(SumsOfSquares.of(residuals.shape[1]))
         return cls(problem, symmetry, points, ok, whitened, unit_noise, scatter)
 
+    def log_density(self, misfit: Misfit) -> Floats:
+        """Of the posterior, at each run that worked."""
+        return log_prior(self.points[self.ok]) + misfit.log(self.residuals)
+
     def first_inflation(self) -> float:
         """That at which the data say about as much as the prior, even if most runs lie on a plateau far from them."""
         anomalies = self.residuals - np.median(self.residuals, axis=0)

@@ -51,10 +51,18 @@ _HOPELESS_SD, _LEAST_PROGRESS = 1.3, 0.8
 _SEARCH_STAGES = {"": 0, "flat": 12, "poor fit": 5, "unresolved poor fit": 5, "unresolved": 12}
 """Stages that search the whole prior before draws that are under suspicion are accepted."""
 
+_REFUTED = 100
+"""A fall in log-density, beyond that of the usual draw, which no error of a usable emulator gives."""
+
+_STAGES_FOR_DIPS = 12
+"""Each stage probes the dips, and a line of runs closes in on one in fewer than these."""
+
 
 def is_explored(latest: Approximation) -> bool:
     """Whether little is left in doubt."""
     if latest.quiet_stages < _SEARCH_STAGES[latest.suspicion]:
+        return False
+    if latest.dip_in_doubt and latest.quiet_stages < _STAGES_FOR_DIPS:
         return False
     allowance = _GROWING_ALLOWANCE ** min(max(latest.quiet_stages - 2, 0), 20)
     most_hidden = MOST_HIDDEN * min(allowance, _MOST_HIDDEN_ALLOWANCE)
@@ -111,6 +119,17 @@ def judged(
     if latest.exact_stages > _PATIENCE and _is_hopeless(log_ratios):
         return replace(state, done=True, outcome="stalled")
     return state
+
+
+def refuted(draws: Draws | None, training: TrainingSet) -> list[bool]:
+    """For each stage that has draws, whether most proved far less probable than a run that was known before them."""
+    if draws is None:
+        return []
+    log_density = np.full(len(training.ok), -np.inf)
+    log_density[training.ok] = training.log_density(training.misfit)
+    margin = _REFUTED + training.points.shape[1]
+    stages = (draws.rows[draws.stages == stage] for stage in np.unique(draws.stages))
+    return [-np.inf < np.median(log_density[rows]) < log_density[: rows.min()].max() - margin for rows in stages]
 
 
 def importance_ratios(study: Study, runs: Runs, draws: Draws) -> Floats:

@@ -20,6 +20,10 @@ _REMOTE = 10.0
 """Where a run has under e^-10 of a chance to fit, no probe could settle the doubt, however large that region is.
 Whether a narrow mode lies there is left to the descents."""
 
+_HOPE, _MOST_HOPE = 2, 6
+"""Probes go where the mass would be if the emulator erred by so many sds, and by at most the second number in the
+log-density. Its error nearly always shortens a tail, which the draws then cannot check."""
+
 
 @dataclass(frozen=True, eq=False)
 class Acquisition:
@@ -48,4 +52,5 @@ def acquisition(posterior: EmulatedPosterior, particles: Particles, rng: np.rand
     gained = np.exp(np.minimum(log_mass, 50)) - np.exp(log_density + log_volume)
     mean_square = normalised(log_density + log_volume) @ np.minimum(error, 1) ** 2
     hidden = float(np.maximum(gained[outside], 0).sum())
-    return Acquisition(points, log_mass + np.log(in_doubt + 1e-9), hidden, float(mean_square) ** 0.5)
+    hoped = np.maximum(log_mass, log_density + log_volume + np.minimum(_HOPE * error, _MOST_HOPE))
+    return Acquisition(points, hoped + np.log(in_doubt + 1e-9), hidden, float(mean_square) ** 0.5)

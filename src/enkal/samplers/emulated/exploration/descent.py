@@ -12,9 +12,16 @@ import numpy as np
 from enkal.core.failures import Outputs, screen_runs
 from enkal.core.method import Study
 from enkal.optimizers.default import GaussNewton
+from enkal.optimizers.multistart.search import Plan, SearchState
 from enkal.samplers.emulated.state import Approximation, EmulatedState
 
-_OPTIMIZER = GaussNewton(tolerance=0.3)
+
+class _ModeSearch(GaussNewton):
+    def _plan(self, study: Study) -> Plan:
+        return replace(super()._plan(study), for_sampling=True)
+
+
+_OPTIMIZER = _ModeSearch(tolerance=0.3)
 """The sampler needs only to be brought among the posterior's draws."""
 
 _WORTH_A_DESCENT = 8
@@ -46,12 +53,23 @@ def is_called_for(study: Study, state: EmulatedState, last: Approximation | None
 
 def begun(study: Study, state: EmulatedState, rng: np.random.Generator) -> EmulatedState:
     """The state that runs the descent's first points."""
-    runs, inner = state.runs, _inner(study)
+    search = _first_state(_inner(study), state, rng)
+    return replace(state, points=search.points, queue=search.points[:0], descent=search, descent_rounds=1)
+
+
+def _first_state(study: Study, state: EmulatedState, rng: np.random.Generator) -> SearchState:
+    """While the noise is inflated, the descent starts amid the particles, and otherwise at the best run.
+
+    Early on, that run tends to lie far out on a plateau, where most parameters have no slope to follow.
+    """
+    runs, latest = state.runs, state.approximation
     assert runs is not None
+    assert latest is not None
+    if latest.inflation:
+        return _OPTIMIZER.start_at(study, np.median(latest.particles[:, : runs.points.shape[1]], axis=0), rng)
     residuals, chi_square, _ = screen_runs(study.likelihood, runs.values, keep_outliers=True)
     outputs = Outputs(runs.values, np.ones(len(runs.values), bool), residuals, chi_square)
-    search = _OPTIMIZER.start_from(inner, runs.points[runs.ok], outputs, rng) or _OPTIMIZER.start(inner, rng)
-    return replace(state, points=search.points, queue=search.points[:0], descent=search, descent_rounds=1)
+    return _OPTIMIZER.start_from(study, runs.points[runs.ok], outputs, rng) or _OPTIMIZER.start(study, rng)
 
 
 def continued(study: Study, state: EmulatedState, outputs: Outputs, rng: np.random.Generator) -> EmulatedState:
@@ -67,7 +85,7 @@ def continued(study: Study, state: EmulatedState, outputs: Outputs, rng: np.rand
     fit = _OPTIMIZER.answer(inner, search, rng)
     if fit.best is not None and fit.error_root is not None:  # Laplace's approximation
         moves = rng.standard_normal((len(latest.particles), len(fit.error_root))) @ fit.error_root
-        latest = replace(latest, particles=fit.best + moves, inflation=0.0)
+        latest = replace(latest, particles=fit.best + moves, inflation=0.0, quiet_stages=0)
     return replace(state, descent=None, approximation=latest)
 
 

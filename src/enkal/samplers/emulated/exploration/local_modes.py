@@ -7,6 +7,7 @@ knows well. Descent finds a mode however shallow the emulator makes it.
 import numpy as np
 
 from enkal.core.least_squares import LeastSquares, descended
+from enkal.emulator.design import furthest
 from enkal.emulator.emulator import Emulator
 from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.emulated.particles import Particles
@@ -17,7 +18,7 @@ from enkal.samplers.posterior import log_prior
 _STEPS, _NEGLIGIBLE_FALL = 14, 1.0
 """Enough for a descent to come within a standard deviation of its mode, which is all that is asked of it."""
 
-_START_SD = 1.2
+START_SD = 1.2
 """Descents start from a little wider than the prior, so that a mode in its tail is found too."""
 
 _FEWEST_STARTS, _MOST_STARTS, _WORK = 40, 400, 5e8
@@ -29,7 +30,7 @@ _FROM_RUNS = 4
 _FACTORING = 100
 """A small singular value decomposition takes as long as this many matrix products of its size."""
 
-_CAUTION = 5
+CAUTION = 5
 """The emulator may err by this many times the squared error that it expects."""
 
 _GREAT_CAUTION = 100
@@ -44,7 +45,7 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
     emulator, misfit = posterior.emulator, posterior.misfit
     misfit = misfit.working if isinstance(misfit, WarpedMisfit) else misfit  # a sum of squares
     count = _WORK / (emulator.interpolant.weights.size * posterior.dimension + _FACTORING * posterior.dimension**3)
-    starts = _START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
+    starts = START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
     starts = posterior.ordered(starts)
     starts[-_FROM_RUNS:] = _apart(emulator)
     scores = np.tile(misfit.best_scores, (len(starts), 1))
@@ -67,10 +68,7 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
 def _apart(emulator: Emulator) -> Floats:
     """The best run, and the fully relevant ones that lie furthest from it and from each other."""
     runs = emulator.interpolant.points[emulator.relevance == 1]
-    chosen = [0]
-    while len(chosen) < _FROM_RUNS:
-        chosen.append(int(np.linalg.norm(runs - runs[chosen, None], axis=2).min(axis=0).argmax()))
-    return runs[chosen]
+    return runs[[0, *furthest(runs, runs[:1], _FROM_RUNS - 1)]]
 
 
 def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles) -> Floats:
@@ -81,7 +79,7 @@ def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles
     # The fit if the emulator errs in the data's favour, but no better than that of the particles.
     squares = np.square(squashed).sum(axis=1)
     excess = np.maximum(squares - np.median(squares_at(emulator, some)), 0)
-    hoped = squares - excess + np.maximum(np.sqrt(excess) - np.sqrt(_CAUTION * errors), 0) ** 2
+    hoped = squares - excess + np.maximum(np.sqrt(excess) - np.sqrt(CAUTION * errors), 0) ** 2
     log_likelihood = posterior.misfit.log(
         squashed * emulator.units * np.sqrt(hoped / (squares + 1e-300))[:, None], scores
     )
@@ -93,12 +91,12 @@ def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles
     return plausible / stretch * np.clip((errors - _USUAL_ERROR * usual) / decisive, 0, 1) ** 2
 
 
-def not_ruled_out(emulator: Emulator, candidates: Floats, draws: Floats) -> Floats:
-    """Those that might fit as well as the draws, if the emulator errs far more than it expects."""
+def not_ruled_out(emulator: Emulator, candidates: Floats, draws: Floats, caution: float = _GREAT_CAUTION) -> Floats:
+    """Those that might fit as well as the draws, if the emulator's squared error is `caution` times what it expects."""
     if not len(candidates):
         return candidates
     excess = squares_at(emulator, candidates) - squares_at(emulator, draws[:1])
-    return candidates[excess < _GREAT_CAUTION * emulator.squared_error(candidates)]
+    return candidates[excess < caution * emulator.squared_error(candidates)]
 
 
 def squares_at(emulator: Emulator, points: Floats) -> Floats:

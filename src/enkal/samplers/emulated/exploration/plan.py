@@ -11,7 +11,7 @@ from enkal.samplers.emulated.check import positions
 from enkal.samplers.emulated.evidence import log_normalizer
 from enkal.samplers.emulated.exploration.acquisition import Acquisition
 from enkal.samplers.emulated.exploration.images import symmetry_tests, untried_images
-from enkal.samplers.emulated.exploration.lines import dips, unvisited
+from enkal.samplers.emulated.exploration.lines import Dips, unvisited
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import Draws, EmulatedState
@@ -90,5 +90,5 @@ def planned(
 def _second_modes(posterior: EmulatedPosterior, draws: Floats, tried: Floats, most: int) -> Floats:
     """Where a second mode is common: parameters have traded places, or one alone differs."""
     emulator = posterior.emulator
-    likely = np.vstack([untried_images(posterior, draws, tried), dips(emulator, draws)])[:most]
+    likely = np.vstack([untried_images(posterior, draws, tried), Dips.of(emulator, draws).points])[:most]
     return likely if emulator.is_resolved else np.vstack([likely, unvisited(emulator, tried, most - len(likely))])
