@@ -41,7 +41,8 @@ class Scan:
     """Node i has the coordinate `axes[i]` at the prior's quantile `levels[i]`. The last nodes are the `batch` to run.
 
     For the others, `starts` are their coordinates once the rest have followed, and `changes` are what that does to all
-    that the objective squares, in noise sds, or NaN if the run failed. The outputs `oscillate` if a line turns back.
+    that the objective squares, in noise sds, or NaN if the run failed. `distances` are the lengths of the changes that
+    the runs themselves made, before the rest followed. The outputs `oscillate` if a line turns back.
     """
 
     axes: Indices
@@ -49,6 +50,7 @@ class Scan:
     batch: Floats
     starts: Floats
     changes: Floats
+    distances: Floats
     halvings: int = 0
     oscillates: bool = False
 
@@ -58,7 +60,7 @@ class Scan:
         count, centre = setting.dimension, minimum.point.coordinates
         here = np.zeros((count, len(minimum.point.residual) + count))
         levels = special.ndtr(setting.space.scores(centre))
-        scan = cls(np.arange(count), levels, centre, np.tile(centre, (count, 1)), here)
+        scan = cls(np.arange(count), levels, centre, np.tile(centre, (count, 1)), here, np.zeros(count))
         levels = (np.arange(_NODES) + setting.rng.uniform(0.1, 0.9, (count, 1))) / _NODES
         return scan._extended(setting, minimum, np.repeat(np.arange(count), _NODES), levels.ravel())
 
@@ -74,6 +76,7 @@ class Scan:
         model = minimum.slopes.model
         slopes = _squared(minimum, model.change(model.basis.T @ model.basis), model.basis.T @ model.basis)
         changes = _squared(minimum, residuals - minimum.point.residual, self.batch - minimum.point.coordinates)
+        distances = np.r_[self.distances, np.linalg.norm(changes, axis=1)]
         starts, axes = self.batch.copy(), self.axes[-len(self.batch) :]
         for axis in np.unique(axes):
             rows, others = (axes == axis) & np.isfinite(changes).all(axis=1), slopes.copy()
@@ -81,7 +84,12 @@ class Scan:
             moves = _TRUSTED * LeastSquares.of(_TRUSTED * others, changes[rows], np.zeros(len(others))).step()
             starts[rows] += moves
             changes[rows] += moves @ others
-        scan = replace(self, starts=np.vstack([self.starts, starts]), changes=np.vstack([self.changes, changes]))
+        scan = replace(
+            self,
+            starts=np.vstack([self.starts, starts]),
+            changes=np.vstack([self.changes, changes]),
+            distances=distances,
+        )
         halves = [scan._halves(minimum, axis) for axis in range(setting.dimension)]
         axes = np.repeat(np.arange(setting.dimension), [len(levels) for levels, _ in halves])
         scan = replace(
@@ -112,7 +120,7 @@ class Scan:
         )
 
     def promising(self, minimum: Minimum) -> Floats:
-        """Starts for descents, the likeliest first: nodes that fit better, bend towards the data, or return to the fit."""
+        """Starts for descents, the likeliest first: nodes that fit better, bend towards the data, or return."""
         changes, here = np.nan_to_num(self.changes), _here(minimum)
         distances = np.linalg.norm(changes, axis=1)
         aligned = -changes @ here / np.maximum(distances, _VISIBLE)
@@ -126,7 +134,7 @@ class Scan:
 
     def _returns(self) -> Flags:
         """On each line, the node whose outputs come back nearest to the minimum's, as a phase's do after a period."""
-        distances, flags = np.linalg.norm(self.changes, axis=1), np.zeros(len(self.axes), bool)
+        distances, flags = self.distances, np.zeros(len(self.axes), bool)
         for axis in np.unique(self.axes):  # the minimum itself is the node of that number
             nodes = np.flatnonzero((self.axes == axis) & np.isfinite(distances))
             offsets = self.levels[nodes] - self.levels[axis]

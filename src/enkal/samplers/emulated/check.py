@@ -11,6 +11,9 @@ from enkal.linalg.backend import Floats, Indices
 LARGEST_SHIFT = 0.2
 """In sds: two posteriors whose marginals are this close would lead nobody to different conclusions."""
 
+FEWEST_CHECKED = 30
+"""With fewer draws, a region of a tenth of the mass would escape them all one time in twenty."""
+
 _LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 
 _SPREAD_IN_QUANTILES = 0.6
@@ -66,6 +69,10 @@ class Check:
     def is_heavy_tailed(self) -> bool:
         """Whether a weighted mean of so many runs cannot be trusted, by the limit of Vehtari et al. (2024)."""
         return bool(self.pareto_k > min(0.7, 1 - 1 / np.log10(max(self.runs, 10))))
+
+    @property
+    def has_passed(self) -> bool:
+        return self.runs >= FEWEST_CHECKED and self.shift < LARGEST_SHIFT and not self.is_heavy_tailed
 
     @property
     def weights(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from enkal.core.method import Study
 from enkal.core.weights import effective_size, normalised, resample
 from enkal.linalg.backend import Floats
-from enkal.samplers.emulated.check import LARGEST_SHIFT, Check, check, distance, pareto_k
+from enkal.samplers.emulated.check import FEWEST_CHECKED, LARGEST_SHIFT, Check, check, distance, pareto_k
 from enkal.samplers.emulated.particles import marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, noise_draws, sampled
@@ -29,9 +29,6 @@ _MOST_UNEXPLORED = 0.01
 _GROWING_ALLOWANCE, _MOST_HIDDEN_ALLOWANCE = 2, 4
 """Each stage whose probes found nothing shows that the emulator overstates its error far away. So from the third
 on, both limits grow by the first factor; that on hidden mass by the second at most."""
-
-_FEWEST_CHECKED = 30
-"""With fewer draws, a region of a tenth of the mass would escape them all one time in twenty."""
 
 _MOST_STAGES_CHECKED = 20
 """Emulators from longer ago say little of the latest."""
@@ -88,8 +85,7 @@ def judged(
         return state
     log_ratios = importance_ratios(study, runs, draws)
     state = replace(state, check=(found := _latest_check(draws, log_ratios, expected_error)))
-    passed = found.runs >= _FEWEST_CHECKED and found.shift < LARGEST_SHIFT and not found.is_heavy_tailed
-    if passed and latest.drift < LARGEST_SHIFT and latest.past_edge < MOST_PAST_EDGE and is_explored(latest):
+    if found.has_passed and latest.drift < LARGEST_SHIFT and latest.past_edge < MOST_PAST_EDGE and is_explored(latest):
         # The emulator is right. A second, independent sample shows whether it has been sampled well.
         second = sampled(posterior, latest, (3 if latest.particles.shape[1] <= 8 else 2) * PARTICLES, rng).points
         axes = marginal_axes(posterior, latest.particles)
@@ -148,7 +144,7 @@ def _latest_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Ch
     """
     windows = (draws.stages >= first for first in np.unique(draws.stages)[-_MOST_STAGES_CHECKED:])
     checks = [check(log_ratios[rows], draws.positions[rows], draws.stages[rows], expected_error) for rows in windows]
-    return min(checks, key=lambda each: (each.runs < _FEWEST_CHECKED, each.standard_error))
+    return min(checks, key=lambda each: (each.runs < FEWEST_CHECKED, each.standard_error))
 
 
 def _is_hopeless(log_ratios: Floats) -> bool:

@@ -70,7 +70,9 @@ def planned(
         special.append(gap_fillers(rng.standard_normal(points.shape), tried, searching - searching // 3))
     distinct = np.unique(particles.points[:, 0], return_index=True)[1]
     others = np.vstack(special)[:size]
-    rows = np.resize(rng.permutation(distinct), size - len(others))
+    # Once the draws have passed their check, a few more keep watch on them while the search goes on.
+    only_searches = state.check and state.check.has_passed and latest.quiet_stages and not is_explored(latest)
+    rows = np.resize(rng.permutation(distinct), min(size - len(others), size // 8 if only_searches else size))
     if len(rows) and not (latest.inflation or study.problem.stochastic):
         marginals = np.column_stack([particles.points, particles.log_density])
         log_total, error = log_normalizer(posterior, particles, rng)
