@@ -2,7 +2,7 @@
 
 The reference begins as a population of tempered chains on the model itself. Those weigh separate modes badly, so where
 they disagree with the answer, importance sampling on the model decides, with a proposal that covers both. With --cache,
-attempts are kept, so an interrupted run goes on. The sampler was developed on seeds below 50,000.
+attempts are kept, so an interrupted run goes on. The sampler was developed on seeds below 60,000.
 
 Usage: benchmarks/run posterior_verdicts.py [FIRST_SEED [COUNT]] [--cache FOLDER]
 """
@@ -109,7 +109,7 @@ def report(label, rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first", nargs="?", type=int, default=50_000)
+    parser.add_argument("first", nargs="?", type=int, default=60_000)
     parser.add_argument("count", nargs="?", type=int, default=1000)
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
@@ -119,5 +119,6 @@ if __name__ == "__main__":
     print(f'| Kind | Problems | Verified | Of those, off by over {FALSE_ABOVE} | "Approximate" off by over 1 | Runs |')
     print("|---|---|---|---|---|---|")
     for kind in KINDS:
-        report(kind, [row for row in rows if row[0] == kind])
+        if of_kind := [row for row in rows if row[0] == kind]:
+            report(kind, of_kind)
     report("all", rows)

@@ -89,7 +89,7 @@ class Population:
         return np.column_stack([self.points, self.points @ self._informed, self.log_likelihood])
 
     def _floor(self, temperature: float, points: Floats, log_ratio: Floats) -> Floats:
-        """The log-likelihood that each needs to pass the Metropolis test. `log_ratio` is of the proposal's densities."""
+        """The log-likelihood that each needs to pass the Metropolis test. `log_ratio` is the proposal's."""
         margin = log_prior(points) - log_prior(self.points) + log_ratio + self._rng.standard_exponential(len(points))
         return self.log_likelihood - margin / temperature
 

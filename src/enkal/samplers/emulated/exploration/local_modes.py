@@ -45,8 +45,8 @@ def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Float
     emulator, misfit = posterior.emulator, posterior.misfit
     misfit = misfit.working if isinstance(misfit, WarpedMisfit) else misfit  # a sum of squares
     count = _WORK / (emulator.interpolant.weights.size * posterior.dimension + _FACTORING * posterior.dimension**3)
-    starts = START_SD * rng.standard_normal((int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension))
-    starts = posterior.ordered(starts)
+    shape = int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension
+    starts = posterior.ordered(START_SD * rng.standard_normal(shape))
     starts[-_FROM_RUNS:] = _apart(emulator)
     scores = np.tile(misfit.best_scores, (len(starts), 1))
 
