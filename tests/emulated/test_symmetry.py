@@ -81,3 +81,23 @@ def test_a_forecast_that_tells_the_components_apart_follows_its_own():
     result = ek.sample(problem, seed=0)
     assert np.mean(result.samples[:, 0] < 0.5) == pytest.approx(0.5, abs=0.1)
     np.testing.assert_allclose(result.predictions["first"], result.samples[:, 0], atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_symmetry_that_holds_for_only_some_values_of_another_parameter_is_withdrawn(seed):
+    def forward(u):
+        return np.r_[peaks(u[:2]), 3 * max(u[2], 0) * (u[0] - 0.7)]
+
+    prior = {"places": stats.uniform(np.zeros(2), 1), "gain": stats.norm()}
+    data = forward(np.array([0.7, 0.25, 0]))
+    problem = ek.Problem(lambda p: forward(np.r_[p["places"], p["gain"]]), prior=prior, data=data, noise_sd=0.05)
+    result = ek.sample(problem, seed=seed)
+    assert not notes_symmetry(result)
+    assert np.mean(result.samples["places"][result.samples["gain"] > 0.3, 0] > 0.5) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_baseline_hides_no_difference_between_the_components(seed):
+    result = ek.sample(problem_of(lambda u: np.r_[peaks(u), 101_325 + 0.3 * u[0]], [0.25, 0.7]), seed=seed)
+    assert not notes_symmetry(result)
+    assert np.mean(result.samples[:, 0] < 0.5) == pytest.approx(special.expit((0.3 * 0.45 / 0.05) ** 2 / 2), abs=0.02)

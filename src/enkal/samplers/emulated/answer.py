@@ -41,13 +41,15 @@ def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator
         unknowns = noise_draws(study, runs, training, posterior, particles, rng)
     kept = kept_draws(len(particles), runs.values.shape[1], rng)
     draws, unknowns = particles[kept, : runs.points.shape[1]], {name: each[kept] for name, each in unknowns.items()}
-    draws = as_run(study.problem, training.symmetry.ordered(draws))
     if state.resampled is None:
+        draws = as_run(study.problem, training.symmetry.ordered(draws))
         outputs, notes = _predictions(study, replace(runs, points=training.symmetry.ordered(runs.points)), draws, rng)
+        draws = training.symmetry.shuffled(draws, rng)
     else:
-        outputs, notes = runs.values_of(state.resampled[kept]), []
+        rows = state.resampled[kept]
+        draws, outputs, notes = as_run(study.problem, runs.points[rows]), runs.values_of(rows), []
     return Answer(
-        points=training.symmetry.shuffled(draws, rng),
+        points=draws,
         outputs=outputs,
         emulated=state.resampled is None,
         verdict=verdict.noting(*notes, *_symmetry_notes(study, training.symmetry)),
@@ -59,10 +61,11 @@ def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator
 
 
 def _evidence(study: Study, state: EmulatedState, runs: Runs) -> Diagnostics:
-    """From the draws that the check used, which are the last."""
+    """From the draws that the check used, which are the last. Any from before a symmetry was found are left out."""
     assert state.draws is not None
     assert state.check is not None
-    checked = slice(-state.check.runs, None)
+    checked = state.draws.copies == state.draws.copies[-1]
+    checked[: -state.check.runs] = False
     return evidence(study, importance_ratios(study, runs, state.draws)[checked], state.draws.normalizer_errors[checked])
 
 

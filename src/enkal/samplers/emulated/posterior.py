@@ -26,7 +26,7 @@ _RARELY_WORKS = 0.1
 """Failure is the rule where the chance of success is under this share of that at the best run."""
 
 _TRUSTED_ERROR = 25
-"""A squared error, in units of the noise. Draws that reach this far fail the check, so it cuts off no tail unseen."""
+"""A squared error, in units of the noise. Draws that reached this far would fail the check."""
 
 _BEST_RUNS = 5
 """The noise's level is judged at this many of the best runs."""
@@ -155,7 +155,11 @@ def fit_posterior(training: TrainingSet, inflation: float, frame: Frame, starts:
     points, ok, misfit = training.points, training.ok, training.misfit.inflated(inflation)
     dimension = points.shape[1]
     fewest = 6 + 2 * dimension  # enough for the emulator's linear trend, twice over
-    order, relevance = _ranked(training.log_density(misfit), dimension, fewest)
+    rows = np.arange(ok.sum())
+    if training.symmetry.copies > 1:  # twins now coincide, and each would hide the other's leave-one-out error
+        rows = np.unique(points[ok], axis=0, return_index=True)[1]
+    order, relevance = _ranked(training.log_density(misfit)[rows], dimension, fewest)
+    order = rows[order]
     kept = thinned(relevance, MOST_RUNS)
     order, relevance, residuals = order[kept], relevance[kept], training.residuals[order[kept]]
 

@@ -81,6 +81,7 @@ class Draws:
         log_densities: Their normalised density under that emulator.
         normalizer_errors: The standard error of the logarithm of the constant that normalised it.
         positions: Where each of their coordinates and that density lie among its particles, as normal scores.
+        copies: How many copies of each mode the model's symmetry was then known to give.
     """
 
     rows: Indices
@@ -89,6 +90,7 @@ class Draws:
     log_densities: Floats
     normalizer_errors: Floats
     positions: Floats
+    copies: Indices
 
     def joined(self, later: "Draws") -> "Draws":
         return Draws(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))

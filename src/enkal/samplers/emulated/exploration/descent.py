@@ -45,7 +45,8 @@ def is_called_for(study: Study, state: EmulatedState, last: Approximation | None
         return False
     if study.problem.stochastic or study.problem.prior.discrete or not study.likelihood.is_least_squares:
         return False
-    if latest.suspicion.startswith("unresolved") and latest.quiet_stages >= _QUIET_STAGES and not state.done:
+    is_unresolved = latest.suspicion in ("unresolved", "unresolved poor fit")
+    if is_unresolved and latest.quiet_stages >= _QUIET_STAGES and not state.done:
         return True
     is_stuck = latest.inflation == last.inflation / 2
     return is_stuck and math.log2(1 + latest.inflation / latest.least_variance) > _WORTH_A_DESCENT

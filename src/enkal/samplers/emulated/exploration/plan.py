@@ -10,11 +10,12 @@ from enkal.linalg.backend import Floats
 from enkal.samplers.emulated.check import positions
 from enkal.samplers.emulated.evidence import log_normalizer
 from enkal.samplers.emulated.exploration.acquisition import Acquisition
-from enkal.samplers.emulated.exploration.images import symmetry_tests, untried_images
+from enkal.samplers.emulated.exploration.images import symmetry_tests, twins_of_draws, untried_images
 from enkal.samplers.emulated.exploration.lines import Dips, unvisited
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import Draws, EmulatedState
+from enkal.samplers.emulated.symmetry.twins import twins
 from enkal.samplers.emulated.verification import MOST_HIDDEN, MOST_PAST_EDGE, is_explored
 
 _MOST_GAP_FILLERS = 8
@@ -57,7 +58,8 @@ def planned(
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
         probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
-    tests = symmetry_tests(posterior, points, state.runs, rng)[: size // 8 * 2]
+    pairs = twins(study.problem, state.runs)
+    tests = symmetry_tests(posterior, points, state.runs, pairs, rng)[: size // 8 * 2]
     likely = tests if latest.inflation or len(tests) else _second_modes(posterior, points, tried, size // 4)
     at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(likely)
     special = [
@@ -72,7 +74,9 @@ def planned(
     others = np.vstack(special)[:size]
     # Once the draws have passed their check, a few more keep watch on them while the search goes on.
     only_searches = state.check and state.check.has_passed and latest.quiet_stages and not is_explored(latest)
-    rows = np.resize(rng.permutation(distinct), min(size - len(others), size // 8 if only_searches else size))
+    agreeing, room = [each for each in pairs if each.agree], size - len(others)
+    twinned = min(size // 8, room // 2) if agreeing and not latest.inflation else 0
+    rows = np.resize(rng.permutation(distinct), min(room - twinned, size // 8 if only_searches else size))
     if len(rows) and not (latest.inflation or study.problem.stochastic):
         marginals = np.column_stack([particles.points, particles.log_density])
         log_total, error = log_normalizer(posterior, particles, rng)
@@ -83,10 +87,11 @@ def planned(
             log_densities=particles.log_density[rows] - log_total - np.log(posterior.symmetry.copies),
             normalizer_errors=np.full(len(rows), error),
             positions=positions(marginals[rows], marginals),
+            copies=np.full(len(rows), posterior.symmetry.copies),
         )
         state = replace(state, draws=state.draws.joined(draws) if state.draws else draws)
-    # The draws are run in all copies, so that they check the symmetry as well as the emulator.
-    return state, np.vstack([posterior.symmetry.shuffled(points[rows], rng), others])
+    drawn = posterior.symmetry.shuffled(points[rows], rng)
+    return state, np.vstack([drawn, others, twins_of_draws(posterior, drawn, state.runs, agreeing, twinned, rng)])
 
 
 def _second_modes(posterior: EmulatedPosterior, draws: Floats, tried: Floats, most: int) -> Floats:

@@ -2,7 +2,7 @@
 
 Two runs are twins if the exchange takes one to the other. It counts as a symmetry if all twins agree, and two pairs of
 them show that the exchanged parameters have an effect. Without the second test, two parameters that matter only past a
-threshold would pass.
+threshold would pass. Every stage adds twins of its draws, so a symmetry that holds only in places is withdrawn.
 """
 
 from dataclasses import dataclass
@@ -17,20 +17,30 @@ from enkal.samplers.emulated.symmetry.exchanges import exchanges
 from enkal.samplers.emulated.symmetry.group import Symmetry
 
 _AGREEMENT = 1e-4
-"""Twins differ by under this share of the exchanged parameters' effect. It allows for six printed digits."""
+"""Twins differ by under this share of the exchanged parameters' effect. It allows for a solver's usual tolerance."""
+
+_ROUNDING = 1e-13
+"""A relative difference that the order of a sum can cause, even in an output that never varies."""
+
+_LATEST_RUNS = 32
+"""An output's variation is judged from so many, which lie nearer to the posterior than the first."""
 
 
 @dataclass(frozen=True, eq=False)
 class Twins:
-    """`rows` has those of a pair of runs in each row. `gap` is the largest relative difference within a pair."""
+    """`rows` has those of a pair of runs in each row. `gap` is the largest difference within a pair."""
 
     exchange: Indices
     rows: Indices
     gap: float
 
     @property
+    def agree(self) -> bool:
+        return len(self.rows) > 0 and self.gap < _AGREEMENT
+
+    @property
     def needs_second_pair(self) -> bool:
-        return len(self.rows) == 1 and self.gap < _AGREEMENT
+        return self.agree and len(self.rows) == 1
 
     def second_pair(self, runs: Runs, rng: np.random.Generator) -> Floats:
         """The first pair, with draws of the prior for the exchanged parameters."""
@@ -38,7 +48,7 @@ class Twins:
         return np.array([point, point[self.exchange]])
 
     def is_symmetry(self, runs: Runs) -> bool:
-        if self.gap >= _AGREEMENT:
+        if not self.agree:
             return False
         others = runs.points[:, ~self._is_moved]
         return any(
@@ -70,11 +80,13 @@ def symmetry_of(problem: Problem, runs: Runs) -> Symmetry:
 
 
 def _gap(runs: Runs, first: int, second: int) -> float:
-    """The largest relative difference between two runs' outputs, which is 1 if either failed."""
+    """The largest difference between two runs' outputs, as a share of each one's own variation, or 1 on a failure."""
     if not (runs.ok[first] and runs.ok[second]):
         return 1.0
     one, other = runs.values_of(np.array([first, second]))
-    differs = (one != other) & ~(np.isnan(one) & np.isnan(other))
+    differs = ~np.isclose(one, other, rtol=_ROUNDING, atol=0, equal_nan=True)
+    latest, one, other = runs.values[-_LATEST_RUNS:, differs], one[differs], other[differs]
     with np.errstate(invalid="ignore", over="ignore"):  # a forecast need not be finite
-        gaps = np.abs(one - other)[differs] / (np.abs(one) + np.abs(other))[differs]
-    return float(np.nan_to_num(gaps, nan=1).max(initial=0))
+        centre = np.median(latest, axis=0)
+        variation = np.abs(one - centre) + np.abs(other - centre) + np.median(np.abs(latest - centre), axis=0)
+        return float(np.nan_to_num(np.abs(one - other) / variation, nan=1).max(initial=0))
