@@ -9,6 +9,7 @@ from scipy import stats
 from state_spaces import COV, MEAN, MODEL_COV, NOISE_COV, OBSERVE, STEP, exact, linear, with_gaps
 
 import enkal as ek
+from enkal.models.lorenz import lorenz63
 
 DATA = ek.twin(linear(), 12, seed=0).observations
 
@@ -153,6 +154,24 @@ def test_adaptive_inflation_is_the_same_whichever_way_the_gain_is_factored(monke
     monkeypatch.setattr("enkal.filters.methods.gain.SQUARING_PAYS", 99)
     assert quick.inflation[-1] > 1.01
     assert_allclose(ek.assimilate(model, data, ek.ExtendedKalmanFilter()).inflation, quick.inflation)
+
+
+def test_the_extended_filter_adds_the_mean_square_error_of_its_tangent():
+    """For x ~ N(2, 0.25), x^2 departs from its tangent by (x - 2)^2, whose mean square is 3 / 16."""
+    model = ek.StateSpace(np.square, 1.0, initial=stats.norm(2, 0.5), noise_sd=1)
+    default, plain = (
+        ek.assimilate(model, [np.nan], method).sd[-1]
+        for method in (ek.ExtendedKalmanFilter(), ek.ExtendedKalmanFilter(1))
+    )
+    assert_allclose([plain**2, default**2], [[4], [4 + 3 / 16]], rtol=1e-4)
+
+
+def test_the_extended_filter_keeps_track_of_a_strongly_nonlinear_model_and_smooths_it():
+    twin = ek.twin(model := lorenz63(), 150, seed=0)
+    track = ek.assimilate(model, twin.observations, ek.ExtendedKalmanFilter(), smooth=True)
+    errors = [np.sqrt(np.mean((each.mean - twin.truth)[20:] ** 2)) for each in (track.smoothed, track)]
+    assert track.verdict.level == "approximate"
+    assert errors[0] < errors[1] < 1  # the noise's sd is 1.4
 
 
 def test_the_extended_filter_does_not_inflate_a_model_that_is_right():

@@ -18,6 +18,12 @@ from enkal.linalg.backend import Floats
 _PROBE = 0.01
 """The step's curvature is measured this many sds from the mean, where the model is surely still defined."""
 
+_ITERATIONS = 4
+"""Of the power method. They find an axis that stands out, and leave a mixture of axes that do not."""
+
+_ROOT_MEAN_SQUARE = 3**0.5
+"""Of the square of a standard normal variable, and so of a quadratic departure that is 1 at one sd."""
+
 _COVERED, _NEGLIGIBLE = 0.1, 1e-3
 """An error of linearising does not matter below these shares of the model's noise, or of the forecast's sd."""
 
@@ -28,7 +34,8 @@ class ExtendedKalmanFilter(GaussianFilter):
 
     `inflation` multiplies the forecast's standard deviations before each analysis. Unlike an ensemble's, this filter's
     spread is right if the model is right and linear. So the default waits until the step is seen to bend by more than
-    the model's noise covers, which takes one more run a step, or until the innovations show the spread to be too small.
+    the model's noise covers, which takes two more runs a step, or until the innovations show the spread to be too
+    small. Where the step bends, the default also adds the error of linearising to the forecast's covariance.
     """
 
     inflation: float | AdaptiveInflation = field(default_factory=AdaptiveInflation)
@@ -41,13 +48,16 @@ class ExtendedKalmanFilter(GaussianFilter):
     ) -> Gaussian:
         root = belief.spread.root
         mean, moved = transition.step.linearised(belief.mean, root, model.angles)
-        memory = belief.memory
-        if isinstance(self.inflation, AdaptiveInflation) and not memory.get("bends"):
-            memory = memory | {"bends": _bends(belief, transition, mean, moved)}
+        memory, error = belief.memory, None
+        if isinstance(self.inflation, AdaptiveInflation) and not transition.step.linear:
+            departure = _departure(model, belief, transition, finite(mean), moved)
+            if memory.get("bends") or _matters(departure, transition.noise.matrix(len(belief.mean)), moved):
+                memory = memory | {"bends": True}
+                error = _ROOT_MEAN_SQUARE * np.pad(departure, (0, model.unknowns))[None]
         if model.unknowns:
             mean, moved = np.concatenate([mean, belief.mean[model.size :]]), np.hstack([moved, root[:, model.size :]])
         finite(mean)
-        prediction = Prediction.of(belief, transition, moved)
+        prediction = Prediction.of(belief, transition, moved, error)
         return Gaussian(mean, prediction.result, prediction, None, memory)
 
     def update(
@@ -73,12 +83,25 @@ class ExtendedKalmanFilter(GaussianFilter):
         return "Try ek.ETKF(), which does not linearise, or give a larger model_sd."
 
 
-def _bends(belief: Gaussian, transition: Transition, value: Floats, moved: Floats) -> bool:
-    """Whether the step departs from its tangent, one sd from the mean. `moved` is the tangent's image of the root."""
-    if transition.step.linear:
-        return False
-    mix = np.full(len(moved), _PROBE / np.sqrt(len(moved)))
-    probed = transition.step((belief.mean + mix @ belief.spread.root)[None])[0]
-    departure = np.abs(probed - value - mix @ moved) / _PROBE**2
-    noise = Spread(transition.noise.matrix(len(belief.mean))).sd[: len(value)]
-    return not (departure <= _COVERED * noise + _NEGLIGIBLE * Spread(moved).sd).all()
+def _departure(model: StateSpace, belief: Gaussian, transition: Transition, value: Floats, moved: Floats) -> Floats:
+    """How far the step departs from its tangent, one sd from the mean along the forecast's main axis.
+
+    `moved` is the tangent's image of the root. It is limited to the variables' sds, since a kink has no curvature.
+    """
+    sd = Spread(moved).sd
+    standard, axis = moved / np.where(sd > 0, sd, 1), np.ones(len(sd))
+    for _ in range(_ITERATIONS):
+        mix = standard @ axis
+        mix = mix / length if (length := np.linalg.norm(mix)) else np.full(len(mix), len(mix) ** -0.5)
+        axis = mix @ standard
+    probe = _PROBE * mix @ belief.spread.root
+    changes = transition.step(np.array([belief.mean + probe, belief.mean - probe])) - value
+    if model.angles is not None:
+        changes = model.angles.shortest(changes)
+    limit = np.maximum(sd, belief.spread.sd[: len(sd)])
+    return np.clip(np.nan_to_num(changes.mean(axis=0)) / _PROBE**2, -limit, limit)
+
+
+def _matters(departure: Floats, noise: Floats, moved: Floats) -> bool:
+    covered = _COVERED * Spread(noise).sd[: len(departure)] + _NEGLIGIBLE * Spread(moved).sd
+    return bool((np.abs(departure) > covered).any())

@@ -24,21 +24,26 @@ MOST_VARIABLES = 10_000
 
 @dataclass(slots=True, eq=False)
 class Prediction:
-    """The covariance part of (2.37): `result` has the root [R F'; noise], whose first part is `moved`."""
+    """The covariance part of (2.37): `result` has the root [R F'; added], whose first part is `moved`.
+
+    `added` is the `noise` of the transition, followed by the rows of any error of linearising.
+    """
 
     source: Spread
     transition: Transition
     moved: Floats
     noise: Floats
+    added: Floats
     result: Spread
 
     @classmethod
-    def of(cls, belief: "Gaussian", transition: Transition, moved: Floats) -> "Prediction":
+    def of(cls, belief: "Gaussian", transition: Transition, moved: Floats, error: Floats | None = None) -> "Prediction":
         last = belief.prediction
         noise = last.noise if last and last.transition is transition else transition.noise.matrix(len(belief.mean))
         if not math.isfinite(square_sum(moved)):
             raise blown_up("the covariance", moved.ravel())
-        return cls(belief.spread, transition, moved, noise, Spread(compressed(moved, noise)))
+        added = noise if error is None else np.concatenate([noise, error])
+        return cls(belief.spread, transition, moved, noise, added, Spread(compressed(moved, added)))
 
 
 @dataclass(slots=True, eq=False)

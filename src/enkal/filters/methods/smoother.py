@@ -33,8 +33,8 @@ def _regression(prediction: Prediction, forecast: Spread) -> tuple[Floats, Float
     """
     result, source = prediction.result, prediction.source.root
     scale = np.where(result.sd > 0, result.sd, 1)
-    after = np.concatenate([prediction.moved, prediction.noise]) / scale
-    before = np.concatenate([source, np.zeros(prediction.noise.shape)])
+    after = np.concatenate([prediction.moved, prediction.added]) / scale
+    before = np.concatenate([source, np.zeros(prediction.added.shape)])
     if is_well_conditioned(result.root, result.sd):
         inverse = inverse_of_upper(result.root / scale)
         slope = inverse @ (inverse.T @ (after[: len(source)].T @ source))
