@@ -1,7 +1,7 @@
 """How often a verified best fit is not the best: random oscillating, narrow, multimodal and badly scaled problems.
 
 Usage: fit_verdicts.py [FIRST_SEED [COUNT]]. The best known fit is the lowest that SciPy reaches from the true
-parameters and from the best few of many draws of the prior. The optimiser was developed on seeds below 30,000.
+parameters and from the best few of many draws of the prior. The optimiser was developed on seeds below 70,000.
 """
 
 import sys
@@ -59,7 +59,7 @@ def report(label, rows):
 
 
 if __name__ == "__main__":
-    first, count = [*map(int, sys.argv[1:]), *(30_000, 1000)[len(sys.argv) - 1 :]]
+    first, count = [*map(int, sys.argv[1:]), *(70_000, 1000)[len(sys.argv) - 1 :]]
     table = {kind: [] for kind in KINDS}
     with np.errstate(all="ignore"):
         for seed in range(first, first + count):

@@ -123,6 +123,11 @@ class RunTable:
         return f"<RunTable: {len(self):,} runs>"
 
 
+def distinct(runs: RunTable) -> RunTable:
+    """The first run at each point."""
+    return runs[np.sort(np.unique(runs.parameter_rows, axis=0, return_index=True)[1])]
+
+
 def shapes_of(named: Mapping[str, Floats]) -> Shapes:
     """Of one row of each array."""
     return {key: array.shape[1:] for key, array in named.items()}

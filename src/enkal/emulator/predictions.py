@@ -9,6 +9,9 @@ from enkal.emulator.metric import Examples, Scales, learn, plain_scales
 from enkal.emulator.reduction import principal
 from enkal.linalg.backend import Flags, Floats, Indices, blocks
 
+ROUGH_FORECAST = 0.3
+"""An emulator's error of this share of a forecast's sd widens it by 5%, which shows in its intervals."""
+
 _MOST_RUNS = 700
 _MOST_SINGLY = 4
 _MOST_PATTERNS = 8

@@ -6,7 +6,7 @@ import numpy as np
 
 from enkal.archive import PathLike
 from enkal.core.failures import screen_runs
-from enkal.core.run_table import RunTable, rows_of, shapes_of
+from enkal.core.run_table import RunTable, distinct, rows_of, shapes_of
 from enkal.emulator.predictions import emulate_outputs
 from enkal.errors import InputError
 from enkal.explaining.quantities import Arrays, centre_and_width, on_scale, suits_logarithms
@@ -83,7 +83,7 @@ class StudyRuns:
             return None
         runs = RunTable.joined(tables)
         if not problem.stochastic:
-            runs = runs[np.sort(np.unique(runs.parameter_rows, axis=0, return_index=True)[1])]
+            runs = distinct(runs)
         if len(runs) < problem.prior.size + _FEWEST_SPARE:
             return None
         points, is_placed = points_of(problem, runs)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from enkal.core.failures import least_survivors, too_many_failed
-from enkal.core.run_table import Names, RunTable
+from enkal.core.run_table import Names, RunTable, distinct
 from enkal.emulator.design import prior_design
 from enkal.errors import FailedRunsError, InputError, counted
 from enkal.explaining.quantities import on_scale, places, shown_names
@@ -157,8 +157,7 @@ class Rounds(Recorder):
         prior = self._problem.prior
         earlier: tuple[Floats, Floats] = np.empty((0, prior.size)), np.empty((0, len(self._columns)))
         if self._earlier:
-            runs = RunTable.joined(self._earlier)
-            runs = runs[np.sort(np.unique(runs.parameter_rows, axis=0, return_index=True)[1])]
+            runs = distinct(RunTable.joined(self._earlier))
             (points, placed), values = points_of(self._problem, runs), runs.outputs_as(layout.shapes)
             earlier = points[placed], on_scale(values[np.ix_(placed, self._columns)], self._logged)
             self._reused = int(placed.sum())

@@ -7,7 +7,7 @@ import numpy as np
 from enkal.core.method import Study
 from enkal.core.weights import effective_size, normalised, resample
 from enkal.emulator.interpolant import Frame
-from enkal.emulator.predictions import emulate_outputs
+from enkal.emulator.predictions import ROUGH_FORECAST, emulate_outputs
 from enkal.errors import counted
 from enkal.explaining.quantities import Arrays, centre_and_width, forecast_names, quantities, typical
 from enkal.explaining.runs import StudyRuns
@@ -36,9 +36,6 @@ _COPIES = 4
 
 _LARGEST_ERROR, _AMONG = 1.0, 0.8
 """In the log-likelihood, among that share of the draws. More could reshape the posterior."""
-
-_ROUGH_FORECAST = 0.3
-"""An emulator's error of this share of a forecast's sd widens it by 5%."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +114,7 @@ class Emulation:
         names = forecast_names(result)
         draws = {names[key]: each for key, each in forecasts.items()}
         draws |= contents.named(result.unrolled(problem.prior.values(points)), "parameter")
-        rough = {names[key] for key, each in errors.items() if typical(each) > _ROUGH_FORECAST}
+        rough = {names[key] for key, each in errors.items() if typical(each) > ROUGH_FORECAST}
         sound = error <= _LARGEST_ERROR
         return _Sample(points, scores, draws, rough if sound else set(draws), sound)
 

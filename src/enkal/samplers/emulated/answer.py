@@ -6,7 +6,7 @@ import numpy as np
 
 from enkal.core.method import Answer, Diagnostics, Study
 from enkal.core.verdict import Verdict
-from enkal.emulator.predictions import emulate_outputs, kept_draws
+from enkal.emulator.predictions import ROUGH_FORECAST, emulate_outputs, kept_draws
 from enkal.errors import listing
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Floats
@@ -18,9 +18,6 @@ from enkal.samplers.emulated.state import Approximation, EmulatedState, Runs
 from enkal.samplers.emulated.symmetry.group import Symmetry
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.verification import MOST_PAST_EDGE, importance_ratios, is_explored, refuted
-
-_ROUGH_FORECAST = 0.3
-"""An emulator's error of this share of a forecast's sd would show in its intervals."""
 
 
 def emulated_answer(study: Study, state: EmulatedState, rng: np.random.Generator) -> Answer:
@@ -74,7 +71,7 @@ def _predictions(study: Study, runs: Runs, draws: Floats, rng: np.random.Generat
     observed = study.problem.observations.positions
     others = np.setdiff1d(np.arange(runs.values.shape[1]), observed)
     outputs, errors = emulate_outputs(runs.points[runs.ok], runs.values, draws, [observed, others], rng)
-    outputs, rough = study.likelihood.within_domain(outputs), errors[others][errors[others] > _ROUGH_FORECAST]
+    outputs, rough = study.likelihood.within_domain(outputs), errors[others][errors[others] > ROUGH_FORECAST]
     if study.problem.stochastic or not rough.size:
         return outputs, []
     shares = listing((f"{error:.0%}" for error in np.sort(rough)[::-1]), len(rough), most=3)

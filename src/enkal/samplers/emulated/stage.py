@@ -17,7 +17,7 @@ from enkal.samplers.emulated.exploration.plan import planned, planned_size
 from enkal.samplers.emulated.particles import Particles, marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
-from enkal.samplers.emulated.state import Approximation, Draws, EmulatedState, Runs, Suspicion
+from enkal.samplers.emulated.state import Approximation, EmulatedState, FreshDraws, Runs, Suspicion
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.verification import judged, refuted
 from enkal.samplers.posterior import FLAT, log_prior
@@ -77,7 +77,7 @@ def advanced(
 
 
 def _suspicion(
-    study: Study, runs: Runs, draws: Draws | None, posterior: EmulatedPosterior, particles: Particles
+    study: Study, runs: Runs, draws: FreshDraws | None, posterior: EmulatedPosterior, particles: Particles
 ) -> Suspicion:
     if np.std(particles.log_density - log_prior(particles.points)) < FLAT and not study.likelihood.has_hard_edges:
         return "flat"

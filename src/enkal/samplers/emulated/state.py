@@ -71,7 +71,7 @@ class Approximation:
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class FreshDraws:
     """Particles of emulators without inflation that were, or will be, run, so that they can check those emulators.
 
     Attributes:
@@ -92,8 +92,8 @@ class Draws:
     positions: Floats
     copies: Indices
 
-    def joined(self, later: "Draws") -> "Draws":
-        return Draws(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))
+    def joined(self, later: "FreshDraws") -> "FreshDraws":
+        return FreshDraws(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -111,7 +111,7 @@ class EmulatedState(State):
     queue: Floats = field(default_factory=lambda: np.empty(0))
     runs: Runs | None = None
     approximation: Approximation | None = None
-    draws: Draws | None = None
+    draws: FreshDraws | None = None
     check: Check | None = None
     outcome: Literal["", "checked", "weighted", "stochastic", "stalled"] = ""
     resampled: Indices | None = None

@@ -11,7 +11,7 @@ from enkal.samplers.emulated.check import FEWEST_CHECKED, LARGEST_SHIFT, Check, 
 from enkal.samplers.emulated.particles import marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, noise_draws, sampled
-from enkal.samplers.emulated.state import Approximation, Draws, EmulatedState, Runs
+from enkal.samplers.emulated.state import Approximation, EmulatedState, FreshDraws, Runs
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.posterior import log_prior
 
@@ -117,7 +117,7 @@ def judged(
     return state
 
 
-def refuted(draws: Draws | None, training: TrainingSet) -> list[bool]:
+def refuted(draws: FreshDraws | None, training: TrainingSet) -> list[bool]:
     """For each stage that has draws, whether most proved far less probable than a run that was known before them."""
     if draws is None:
         return []
@@ -128,7 +128,7 @@ def refuted(draws: Draws | None, training: TrainingSet) -> list[bool]:
     return [-np.inf < np.median(log_density[rows]) < log_density[: rows.min()].max() - margin for rows in stages]
 
 
-def importance_ratios(study: Study, runs: Runs, draws: Draws) -> Floats:
+def importance_ratios(study: Study, runs: Runs, draws: FreshDraws) -> Floats:
     """At each draw, the logarithm of the prior times the true likelihood, over the emulated posterior."""
     log_density, ran = np.full(len(draws.rows), -np.inf), runs.ok[draws.rows]
     particles = draws.particles[ran]
@@ -137,7 +137,7 @@ def importance_ratios(study: Study, runs: Runs, draws: Draws) -> Floats:
     return log_density - draws.log_densities
 
 
-def _latest_check(draws: Draws, log_ratios: Floats, expected_error: float) -> Check:
+def _latest_check(draws: FreshDraws, log_ratios: Floats, expected_error: float) -> Check:
     """Of the latest stage's draws, with those of as many earlier stages as give the least standard error.
 
     Choosing them by the shift that they show would flatter it.

@@ -6,7 +6,7 @@ from enkal.core.method import Answer, Study
 from enkal.core.verdict import Verdict
 from enkal.linalg.backend import Floats
 from enkal.problem.priors.fitted import FittedPrior
-from enkal.samplers.large.noise import noise_view, redrawn_scores
+from enkal.samplers.large.noise import redrawn_scores
 from enkal.samplers.large.state import Drawn, LargeState, Learned
 from enkal.samplers.posterior import drawn
 
@@ -41,7 +41,7 @@ def large_answer(study: Study, state: LargeState, rng: np.random.Generator) -> A
         return drawn(study, points, draws.outputs, verdict, rng, draws.noise_scores)
     if learned.drift == np.inf:
         return _first_guess(study, learned.proposed, draws.outputs, rng)
-    noise = noise_view(study.likelihood, learned.viewpoint, learned.viewpoint_scores)
+    noise = learned.noise(study.likelihood)
     residuals, scores = noise.residuals(draws.outputs), draws.noise_scores
     if not state.checked:  # the draws have moved since their scores were drawn
         scores = redrawn_scores(noise, residuals, scores, rng)

@@ -15,7 +15,6 @@ from enkal.core.method import Study
 from enkal.core.steps import adaptive_step
 from enkal.linalg.analysis import Analysis
 from enkal.linalg.backend import Flags, Floats
-from enkal.samplers.large.noise import noise_view
 from enkal.samplers.large.schedule import Schedule
 from enkal.samplers.large.state import Drawn, LargeState
 
@@ -72,7 +71,7 @@ def _residuals(study: Study, state: LargeState, outputs: Floats) -> Floats:
     """Whitened by the Gaussian that stands in for the likelihood."""
     learned = state.learned
     assert learned is not None
-    residuals = noise_view(study.likelihood, learned.viewpoint, learned.viewpoint_scores).residuals(outputs)
+    residuals = learned.noise(study.likelihood).residuals(outputs)
     return (residuals - learned.working.centre) * np.sqrt(learned.working.weights)
 
 

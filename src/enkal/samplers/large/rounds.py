@@ -12,7 +12,7 @@ from enkal.samplers.large.checks import FEWEST_CHECKED, LARGEST_SHIFT, PROBES, p
 from enkal.samplers.large.kalman_steps import are_stranded, stepped
 from enkal.samplers.large.learning import Refit
 from enkal.samplers.large.mending import Mending
-from enkal.samplers.large.noise import noise_view, outputs_needed
+from enkal.samplers.large.noise import outputs_needed
 from enkal.samplers.large.reach import latent_for
 from enkal.samplers.large.schedule import LARGEST_ROUND, Schedule
 from enkal.samplers.large.state import Drawn, LargeState, Training
@@ -50,7 +50,7 @@ def after_mending(study: Study, state: LargeState, outputs: Outputs, rng: np.ran
     assert mending is not None
     assert learned is not None
     assert draws is not None
-    noise = noise_view(study.likelihood, learned.viewpoint, learned.viewpoint_scores)
+    noise = learned.noise(study.likelihood)
     judged, kept = mending.judged(
         state.points.astype(np.float32), outputs.ok, noise.residuals(outputs.values[outputs.ok])
     )
@@ -63,7 +63,7 @@ def after_mending(study: Study, state: LargeState, outputs: Outputs, rng: np.ran
 def after_probing(study: Study, state: LargeState, outputs: Outputs) -> LargeState:
     assert state.learned is not None
     assert state.probed is not None
-    noise = noise_view(study.likelihood, state.learned.viewpoint, state.learned.viewpoint_scores)
+    noise = state.learned.noise(study.likelihood)
     predicted = predicts_probes(noise.residuals(outputs.values[outputs.ok]), state.probed[outputs.ok])
     runs = state.runs + len(state.points)
     return replace(state, runs=runs, probed=None, doubt="" if predicted else "unexplained", done=True)
@@ -91,7 +91,7 @@ def _checked(study: Study, state: LargeState, ran: Drawn, ok: Flags) -> LargeSta
     learned, shift = state.learned, np.inf
     has_density = not study.problem.prior.members  # no run can confirm a prior that was fitted to Draws
     if has_density and learned and learned.exact and learned.mixed and len(ran) >= FEWEST_CHECKED:
-        noise = noise_view(study.likelihood, learned.viewpoint, learned.viewpoint_scores)
+        noise = learned.noise(study.likelihood)
         promised = learned.proposed.outputs[: len(ok)][ok]
         real, emulated = (noise.log(noise.residuals(each), ran.noise_scores) for each in (ran.outputs, promised))
         # Every value is checked, since the model may respond to detail that a coarser grid hides from the emulator.

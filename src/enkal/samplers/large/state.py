@@ -7,7 +7,9 @@ import numpy as np
 from enkal.core.method import State
 from enkal.emulator.large.fit import Settings
 from enkal.linalg.backend import Flags, Floats, Indices
+from enkal.problem.likelihoods.likelihood import Likelihood
 from enkal.samplers.large.mending import Mending
+from enkal.samplers.large.noise import NoiseView, noise_view
 from enkal.samplers.large.target import Working
 
 
@@ -78,6 +80,10 @@ class Learned:
     drift: float
     error: float
     promised_misfit: float
+
+    def noise(self, likelihood: Likelihood) -> NoiseView:
+        """As that fit saw it."""
+        return noise_view(likelihood, self.viewpoint, self.viewpoint_scores)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -15,7 +15,7 @@ from enkal.samplers.emulated.asynchronous.stages import (
 )
 from enkal.samplers.emulated.method import Emulated, fewest_runs, from_prior, replicated, replicates
 from enkal.samplers.emulated.stage import advanced
-from enkal.samplers.emulated.state import Draws, EmulatedState
+from enkal.samplers.emulated.state import EmulatedState, FreshDraws
 
 MOST_WIDTH = 1000
 """A stage has a point for each worker, up to this many. The emulator gains nothing from larger ones."""
@@ -89,7 +89,7 @@ class AsynchronousEmulated(Emulated):
 
 
 def _with_plan(
-    study: Study, state: AsynchronousState, ended: Draws | None, rng: np.random.Generator
+    study: Study, state: AsynchronousState, ended: FreshDraws | None, rng: np.random.Generator
 ) -> AsynchronousState:
     """Numbers the points that have just been planned, and holds their draws apart from those that have `ended`."""
     points = np.vstack([state.points, state.queue])
@@ -100,7 +100,7 @@ def _with_plan(
     latest, draws = state.approximation, None
     if state.draws and state.runs and state.draws is not ended:
         known = len(ended.rows) if ended else 0
-        draws = Draws(**{name: each[known:] for name, each in vars(state.draws).items()})
+        draws = FreshDraws(**{name: each[known:] for name, each in vars(state.draws).items()})
         draws = replace(draws, rows=draws.rows - len(state.runs.ok))
     stage = OpenStage.of(serials, draws, latest.particles if latest and not latest.inflation else None)
     return replace(state, draws=ended, open_stages=[*state.open_stages, stage], reserve=_reserve(study, state, rng))

@@ -14,7 +14,7 @@ from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.emulated.check import distance
 from enkal.samplers.emulated.particles import marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior
-from enkal.samplers.emulated.state import Draws, EmulatedState
+from enkal.samplers.emulated.state import EmulatedState, FreshDraws
 from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.emulated.verification import judged
 
@@ -37,11 +37,11 @@ class OpenStage:
 
     serials: Indices
     rows: Indices
-    draws: Draws | None
+    draws: FreshDraws | None
     particles: Floats | None
 
     @classmethod
-    def of(cls, serials: Indices, draws: Draws | None, particles: Floats | None) -> "OpenStage":
+    def of(cls, serials: Indices, draws: FreshDraws | None, particles: Floats | None) -> "OpenStage":
         return cls(serials, np.full(len(serials), _NOT_IN), draws, particles)
 
     def with_runs(self, serials: Indices, first_row: int) -> "OpenStage":

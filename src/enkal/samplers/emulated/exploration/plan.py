@@ -14,7 +14,7 @@ from enkal.samplers.emulated.exploration.images import symmetry_tests, twins_of_
 from enkal.samplers.emulated.exploration.lines import Dips, unvisited
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
-from enkal.samplers.emulated.state import Draws, EmulatedState
+from enkal.samplers.emulated.state import EmulatedState, FreshDraws
 from enkal.samplers.emulated.symmetry.twins import twins
 from enkal.samplers.emulated.verification import MOST_HIDDEN, MOST_PAST_EDGE, is_explored
 
@@ -51,15 +51,16 @@ def planned(
     """
     assert state.runs is not None
     assert state.approximation is not None
-    latest, size, tried = state.approximation, planned_size(study), posterior.ordered(state.runs.points)
+    runs, latest, size = state.runs, state.approximation, planned_size(study)
+    tried = posterior.ordered(runs.points)
     points, (candidates, mode_points) = posterior.split(particles.points)[0], (acquisition.candidates, modes[0])
     probing = size // 4 if latest.inflation or latest.hidden > MOST_HIDDEN else min(size // 8, 4 + size // 24)
     searching = size // 2 if latest.inflation or not is_explored(latest) else size // 8
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
         probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
-    pairs = twins(study.problem, state.runs)
-    tests = symmetry_tests(posterior, points, state.runs, pairs, rng)[: size // 8 * 2]
+    pairs = twins(study.problem, runs)
+    tests = symmetry_tests(posterior, points, runs, pairs, rng)[: size // 8 * 2]
     likely = tests if latest.inflation or len(tests) else _second_modes(posterior, points, tried, size // 4)
     at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(likely)
     special = [
@@ -80,7 +81,7 @@ def planned(
     if len(rows) and not (latest.inflation or study.problem.stochastic):
         marginals = np.column_stack([particles.points, particles.log_density])
         log_total, error = log_normalizer(posterior, particles, rng)
-        draws = Draws(
+        draws = FreshDraws(
             rows=len(tried) + np.arange(len(rows)),
             stages=np.full(len(rows), latest.stage),
             particles=particles.points[rows],
@@ -91,7 +92,7 @@ def planned(
         )
         state = replace(state, draws=state.draws.joined(draws) if state.draws else draws)
     drawn = posterior.symmetry.shuffled(points[rows], rng)
-    return state, np.vstack([drawn, others, twins_of_draws(posterior, drawn, state.runs, agreeing, twinned, rng)])
+    return state, np.vstack([drawn, others, twins_of_draws(posterior, drawn, runs, agreeing, twinned, rng)])
 
 
 def _second_modes(posterior: EmulatedPosterior, draws: Floats, tried: Floats, most: int) -> Floats:
