@@ -347,6 +347,18 @@ def test_a_phase_whose_prior_is_wider_than_a_period_has_both_modes():
     assert np.mean(result.samples["phase"] > 0) == pytest.approx(0.5, abs=0.1)
 
 
+def test_a_phase_has_both_modes_when_it_takes_a_descent_to_find_either():
+    t = np.linspace(0, 1, 60)
+    data = 2 * np.sin(63 * t + 3) + 0.02 * np.random.default_rng(0).standard_normal(60)
+    prior = {"size": stats.uniform(0, 3), "rate": stats.uniform(3, 80), "phase": stats.uniform(-4, 8)}
+    problem = ek.Problem(
+        lambda p: p["size"] * np.sin(p["rate"] * t + p["phase"]), prior=prior, data=data, noise_sd=0.02
+    )
+    result = ek.finish(run := ek.Run(problem, seed=0))
+    assert (result.verdict.level, run.state.descent_rounds > 0) == ("verified", True)
+    assert np.mean(result.samples["phase"] > 0) == pytest.approx(0.5, abs=0.1)
+
+
 def test_outputs_that_span_many_decades_are_emulated_on_a_logarithmic_scale():
     x = np.linspace(0, 1, 30)
 

@@ -1,17 +1,24 @@
 """The default sampler's parts, each against an answer that is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from problems import Linear, matches_moments
 from scipy import special, stats
 
+import enkal as ek
+from enkal.emulator.design import furthest
 from enkal.emulator.feasibility import Feasibility
 from enkal.emulator.interpolant import Frame, Interpolant
 from enkal.emulator.metric import Examples, _loss, learn, plain_scales
 from enkal.samplers.emulated.check import check, distance, pareto_k
 from enkal.samplers.emulated.misfit import GaussianMisfit
 from enkal.samplers.emulated.particles import informed_axes, sample_particles
+from enkal.samplers.emulated.posterior import fit_posterior
 from enkal.samplers.emulated.scatter import Scatter, pair_means
+from enkal.samplers.emulated.state import Runs
+from enkal.samplers.emulated.training import TrainingSet
 from enkal.samplers.posterior import log_prior
 
 FRAME = Frame.around(np.array([0.1, 0, -0.2]), np.array([[1, 0.3, 0], [0.3, 2, 0], [0, 0, 0.5]]))
@@ -119,6 +126,26 @@ def test_particles_recover_a_small_mode_that_the_earlier_ones_lacked(dimension):
     path = np.exp(log_prior(particles.path) + target.log_likelihood(particles.path) + particles.path_log_volume)
     assert path.sum() == pytest.approx(1, abs=0.1)
     assert abs(informed_axes(target, particles.points)[0, 0]) == pytest.approx(1)
+
+
+def test_the_furthest_candidates_keep_away_from_each_other_too():
+    candidates = np.array([[1.0], [10], [9.5], [-4], [5.5]])
+    assert furthest(candidates, np.zeros((1, 1)), 3).tolist() == [1, 4, 3]
+
+
+def test_caution_lowers_the_likelihood_only_far_from_the_runs_and_only_where_that_can_matter():
+    def forward(u):
+        return np.sin(3 * u)
+
+    problem = ek.Problem(forward, prior=stats.norm([0, 0]), data=[0, 0], noise_sd=0.01)
+    points = 0.2 * POINTS[:, :2]
+    runs = Runs(points, np.ones(len(points), bool), forward(points), np.inf, np.empty(0, int))
+    bold = fit_posterior(TrainingSet.of(ek.Run(problem).study, runs, None), 0, Frame.of(points), [])
+    cautious, probes = replace(bold, is_cautious=True), np.array([[0.01, 0], [4, -4]])
+    (near, far), floor = bold.log_likelihood(probes) - cautious.log_likelihood(probes), bold.log_likelihood(probes) + 1
+    assert (near, far > 10) == (0, True)
+    assert cautious.with_gradient(probes)[0] == pytest.approx(cautious.log_likelihood(probes))
+    assert (cautious.log_likelihood(probes, floor) < floor).all()
 
 
 def test_distance_is_in_standard_deviations():
