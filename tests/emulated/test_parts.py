@@ -13,6 +13,7 @@ from enkal.emulator.feasibility import Feasibility
 from enkal.emulator.interpolant import Frame, Interpolant
 from enkal.emulator.metric import Examples, _loss, learn, plain_scales
 from enkal.samplers.emulated.check import check, distance, pareto_k
+from enkal.samplers.emulated.exploration.near_misses import has_near_miss
 from enkal.samplers.emulated.misfit import GaussianMisfit
 from enkal.samplers.emulated.particles import informed_axes, sample_particles
 from enkal.samplers.emulated.posterior import fit_posterior
@@ -146,6 +147,15 @@ def test_caution_lowers_the_likelihood_only_far_from_the_runs_and_only_where_tha
     assert (near, far > 10) == (0, True)
     assert cautious.with_gradient(probes)[0] == pytest.approx(cautious.log_likelihood(probes))
     assert (cautious.log_likelihood(probes, floor) < floor).all()
+
+
+@pytest.mark.parametrize(("point", "expected"), [([2 * np.pi + 0.003, 0], True), ([0.003, 0], False), ([1, 0], False)])
+def test_a_near_miss_is_a_run_that_almost_fits_far_from_the_draws(point, expected):
+    problem = ek.Problem(np.sin, prior=stats.norm([0, 0]), data=[0, 0], noise_sd=0.001)
+    draws = 0.001 * POINTS[:, :2]
+    points = np.vstack([draws, point])
+    runs = Runs(points, np.ones(len(points), bool), np.sin(points), np.inf, np.empty(0, int))
+    assert has_near_miss(TrainingSet.of(ek.Run(problem).study, runs, None), Frame.of(draws)) == expected
 
 
 def test_distance_is_in_standard_deviations():

@@ -13,6 +13,7 @@ from enkal.samplers.emulated.check import LARGEST_SHIFT, distance
 from enkal.samplers.emulated.exploration.acquisition import acquisition
 from enkal.samplers.emulated.exploration.lines import Dips, along_axes
 from enkal.samplers.emulated.exploration.local_modes import local_modes, unresolved
+from enkal.samplers.emulated.exploration.near_misses import has_near_miss
 from enkal.samplers.emulated.exploration.plan import planned, planned_size
 from enkal.samplers.emulated.particles import Particles, marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior
@@ -46,7 +47,8 @@ def advanced(
     particles = sampled(posterior, last, count, rng, modes)
     modes = np.vstack([modes, posterior.ordered(along_axes(posterior, rng))])
     errors, modes_unresolved = acquisition(posterior, particles, rng), unresolved(posterior, modes, particles)
-    frame, axes = Frame.of(posterior.split(particles.points)[0]), marginal_axes(posterior, particles.points)
+    points = posterior.split(particles.points)[0]
+    frame, axes = Frame.of(points), marginal_axes(posterior, particles.points)
     drift = distance(posterior.ordered(last.particles) @ axes, particles.points @ axes) if last else np.inf
     emulator = posterior.emulator
     latest = Approximation(
@@ -64,7 +66,7 @@ def advanced(
         quiet_stages=last.quiet_stages + 1 if last and drift < LARGEST_SHIFT else 0,
         hidden=errors.hidden,
         unexplored=float(modes_unresolved.mean()),
-        dip_in_doubt=not inflation and Dips.of(emulator, posterior.split(particles.points)[0]).in_doubt,
+        mode_in_doubt=not inflation and (has_near_miss(training, frame) or Dips.of(emulator, points).in_doubt),
         past_edge=float(posterior.past_edge(particles.points).mean()),
         suspicion="" if inflation else _suspicion(study, state.runs, state.draws, posterior, particles),
     )

@@ -51,7 +51,7 @@ _SEARCH_STAGES = {"": 0, "flat": 12, "poor fit": 5, "unresolved poor fit": 5, "u
 _REFUTED = 100
 """A fall in log-density, beyond that of the usual draw, which no error of a usable emulator gives."""
 
-_STAGES_FOR_DIPS = 12
+_STAGES_FOR_A_MODE = 12
 """Each stage probes the dips, and a line of runs closes in on one in fewer than these."""
 
 
@@ -59,7 +59,7 @@ def is_explored(latest: Approximation) -> bool:
     """Whether little is left in doubt."""
     if latest.quiet_stages < _SEARCH_STAGES[latest.suspicion]:
         return False
-    if latest.dip_in_doubt and latest.quiet_stages < _STAGES_FOR_DIPS:
+    if latest.mode_in_doubt and latest.quiet_stages < _STAGES_FOR_A_MODE:
         return False
     allowance = _GROWING_ALLOWANCE ** min(max(latest.quiet_stages - 2, 0), 20)
     most_hidden = MOST_HIDDEN * min(allowance, _MOST_HIDDEN_ALLOWANCE)
