@@ -17,8 +17,9 @@ _FAR = 1000
 
 
 def has_near_miss(training: TrainingSet, frame: Frame) -> bool:
-    """`frame` is that of the draws."""
-    best = training.residuals[[training.log_density(training.misfit).argmax()]]
+    """`frame` is that of the draws. Until the best run lies among them, it tells neither the fit nor the noise."""
+    row = training.log_density(training.misfit).argmax()
+    best = training.residuals[[row]]
     gaps = np.square(training.residuals - best) @ training.misfit.precisions(best)[0]
     distances = np.square(frame(training.points[training.ok])).sum(axis=1)
-    return bool(((gaps < _CLOSE) & (distances > _FAR * (1 + gaps))).any())
+    return bool(distances[row] < _FAR and ((gaps < _CLOSE) & (distances > _FAR * (1 + gaps))).any())
