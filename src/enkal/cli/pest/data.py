@@ -14,6 +14,7 @@ from enkal.errors import InputError, listing
 from enkal.formats.pest.control import Control
 from enkal.formats.pest.covariances import read_group_covariance, read_uncertainty, uncertainty_of
 from enkal.linalg.backend import Flags, Floats, Indices
+from enkal.problem.likelihoods.data_distribution import Unfrozen
 from enkal.problem.likelihoods.noise import Noise
 from enkal.problem.priors.copula import Block
 
@@ -97,7 +98,7 @@ class PestData:
 
 
 def _beyond_limits(outputs: Floats, sd: Floats, data: Floats, lower: Floats, upper: Floats) -> Any:
-    return stats.norm(data + outputs - np.clip(outputs, lower, upper), sd)
+    return Unfrozen(stats.norm, data + outputs - np.clip(outputs, lower, upper), sd)
 
 
 def forecast_places(control: Control, fitted: Flags, taken: Collection[str]) -> dict[str, Indices]:

@@ -7,6 +7,7 @@ from scipy import special, stats
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats, Indices, host_floats
+from enkal.problem.likelihoods.data_distribution import Unfrozen
 
 LATENT = "_latent"
 """The name of an unknown that is inferred but not reported."""
@@ -67,8 +68,8 @@ class Autoregression:
             expected, side = carried[:, at] * errors[:, self._previous[at]], self._sides[at]
             log_beyond = special.log_ndtr(side * (expected - errors[:, at]) / fresh[:, at])
             errors[:, at] = expected - side * fresh[:, at] * special.ndtri_exp(log_beyond + special.log_ndtr(score))
-        given_earlier = stats.norm(
-            (mean + sd * carried * errors[:, self._previous]).reshape(shape), (sd * fresh).reshape(shape)
+        given_earlier: Any = Unfrozen(
+            stats.norm, (mean + sd * carried * errors[:, self._previous]).reshape(shape), (sd * fresh).reshape(shape)
         )
 
         def whole_series(size: Any, random_state: np.random.Generator) -> Floats:

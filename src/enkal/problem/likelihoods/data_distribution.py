@@ -1,6 +1,7 @@
 """The distribution of one block of data, from either of SciPy's interfaces, continuous or discrete."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,17 @@ from enkal.linalg.backend import Floats
 from enkal.problem.priors.distributions import LARGEST_SCORE
 
 _NEWER_NAMES = {"logsf": "logccdf", "ppf": "icdf"}
+
+
+class Unfrozen:
+    """Stands for `dist(*arguments, **keywords)`, which copies the whole family and takes longer than most densities."""
+
+    def __init__(self, dist: Any, /, *arguments: Any, **keywords: Any) -> None:
+        self.dist, self._arguments, self._keywords = dist, arguments, keywords
+
+    def __getattr__(self, name: str) -> Any:
+        method = partial(getattr(self.dist, name), **self._keywords)
+        return lambda *first, **options: method(*first, *self._arguments, **options)
 
 
 class DataDistribution:

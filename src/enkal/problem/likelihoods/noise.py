@@ -1,6 +1,7 @@
 """Any noise, as the user states it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import stats
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats
 from enkal.problem.likelihoods.autocorrelation import Autoregression
+from enkal.problem.likelihoods.data_distribution import Unfrozen
 
 
 class Noise:
@@ -31,9 +33,10 @@ class Noise:
                 "Noise needs a function from the outputs to the data's distribution, such as stats.poisson or "
                 f"lambda mean: stats.t(4, mean, 0.1), not a {type(distribution).__name__}"
             )
-        self.distribution, self.settings = distribution, unknowns
         self.is_elementwise = isinstance(distribution, stats.rv_continuous | stats.rv_discrete)
         """Whether it treats every block of dict data alike, and so takes arrays and not their dict."""
+        self.distribution = partial(Unfrozen, distribution) if self.is_elementwise else distribution
+        self.settings = unknowns
 
     def for_data(self, values: Floats, sides: Floats | None) -> "Noise":
         """This noise for one block of data. Only errors that are correlated need to know the data."""
@@ -52,27 +55,31 @@ class Noise:
     @staticmethod
     def binomial(trials: Any) -> "Noise":
         """Successes among `trials`. The outputs are the chances of success, from 0 to 1."""
-        return _family(lambda chance, trials: stats.binom(trials, chance), trials=trials)
+        return _family(lambda chance, trials: Unfrozen(stats.binom, trials, chance), trials=trials)
 
     @staticmethod
     def log_normal(log_sd: Any) -> "Noise":
         """Positive data whose natural logarithms have the sd `log_sd`. The outputs are their medians."""
-        return _family(lambda median, log_sd: stats.lognorm(log_sd, scale=median), log_sd=log_sd)
+        return _family(lambda median, log_sd: Unfrozen(stats.lognorm, log_sd, scale=median), log_sd=log_sd)
 
     @staticmethod
     def student_t(spread: Any, degrees: Any = 4) -> "Noise":
         """Errors with heavy tails, which let a fit pass outliers by. Most lie within twice the `spread`."""
-        return _family(lambda mean, spread, degrees: stats.t(degrees, mean, spread), spread=spread, degrees=degrees)
+        return _family(
+            lambda mean, spread, degrees: Unfrozen(stats.t, degrees, mean, spread), spread=spread, degrees=degrees
+        )
 
     @staticmethod
     def laplace(spread: Any) -> "Noise":
         """Errors whose mean absolute size is `spread`. A best fit then has the least absolute deviations."""
-        return _family(lambda mean, spread: stats.laplace(mean, spread), spread=spread)
+        return _family(lambda mean, spread: Unfrozen(stats.laplace, mean, spread), spread=spread)
 
     @staticmethod
     def gaussian(sd: Any = 0.0, share: Any = 0.0) -> "Noise":
         """Gaussian errors whose sd is `sd` plus `share` times the size of the output."""
-        return _family(lambda mean, sd, share: stats.norm(mean, sd + share * np.abs(mean)), sd=sd, share=share)
+        return _family(
+            lambda mean, sd, share: Unfrozen(stats.norm, mean, sd + share * np.abs(mean)), sd=sd, share=share
+        )
 
     @staticmethod
     def autocorrelated(sd: Any, correlation: Any = None, *, times: Any = None, series: Any = None) -> "Noise":
@@ -99,7 +106,7 @@ def _family(distribution: Callable[..., Any], /, **settings: Any) -> Noise:
 def _negative_binomial(mean: Floats, dispersion: Floats) -> Any:
     # A chance that rounds to 1 would make every count but 0 impossible, and hide the way to a better fit.
     chance = dispersion / (dispersion + mean)
-    return stats.nbinom(dispersion, np.where(chance == 1, np.nextafter(1, 0), chance))
+    return Unfrozen(stats.nbinom, dispersion, np.where(chance == 1, np.nextafter(1, 0), chance))
 
 
 class _Autocorrelated(Noise):

@@ -19,6 +19,7 @@ from enkal.formats.keys.equality import combined, common_codes
 from enkal.formats.source import Column
 from enkal.formats.tables.table import Table
 from enkal.linalg.backend import Floats, Indices
+from enkal.problem.likelihoods.data_distribution import Unfrozen
 from enkal.problem.likelihoods.noise import Noise
 from enkal.problem.priors.distributions import is_distribution
 
@@ -114,7 +115,7 @@ def problem_arguments(section: Section, noises: dict[str, Any], sides: Mapping[s
 
 
 def _weighted(mean: Floats, sd: Floats, weight: Floats) -> Any:
-    return stats.norm(mean, sd / weight)
+    return Unfrozen(stats.norm, mean, sd / weight)
 
 
 def _named(section: Section, data: Measured, rows: Indices) -> Noise:
