@@ -9,6 +9,7 @@ import numpy as np
 
 from enkal.errors import InputError
 from enkal.linalg.backend import Flags, Floats, Indices, host_floats
+from enkal.linalg.rows import first_occurrences
 from enkal.problem.layout import Layout, Values, by_name, entry_name
 from enkal.problem.outputs import same_but_for_ones
 
@@ -125,7 +126,7 @@ class RunTable:
 
 def distinct(runs: RunTable) -> RunTable:
     """The first run at each point."""
-    return runs[np.sort(np.unique(runs.parameter_rows, axis=0, return_index=True)[1])]
+    return runs[first_occurrences(runs.parameter_rows)]
 
 
 def shapes_of(named: Mapping[str, Floats]) -> Shapes:

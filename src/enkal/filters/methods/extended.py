@@ -48,15 +48,15 @@ class ExtendedKalmanFilter(GaussianFilter):
     ) -> Gaussian:
         root = belief.spread.root
         mean, moved = transition.step.linearised(belief.mean, root, model.angles)
+        finite(mean)
         memory, error = belief.memory, None
         if isinstance(self.inflation, AdaptiveInflation) and not transition.step.linear:
-            departure = _departure(model, belief, transition, finite(mean), moved)
-            if memory.get("bends") or _matters(departure, transition.noise.matrix(len(belief.mean)), moved):
+            departure = _departure(model, belief, transition, mean, moved)
+            if memory.get("bends") or _matters(departure, belief.noise_of(transition), moved):
                 memory = memory | {"bends": True}
                 error = _ROOT_MEAN_SQUARE * np.pad(departure, (0, model.unknowns))[None]
         if model.unknowns:
             mean, moved = np.concatenate([mean, belief.mean[model.size :]]), np.hstack([moved, root[:, model.size :]])
-        finite(mean)
         prediction = Prediction.of(belief, transition, moved, error)
         return Gaussian(mean, prediction.result, prediction, None, memory)
 

@@ -38,8 +38,7 @@ class Prediction:
 
     @classmethod
     def of(cls, belief: "Gaussian", transition: Transition, moved: Floats, error: Floats | None = None) -> "Prediction":
-        last = belief.prediction
-        noise = last.noise if last and last.transition is transition else transition.noise.matrix(len(belief.mean))
+        noise = belief.noise_of(transition)
         if not math.isfinite(square_sum(moved)):
             raise blown_up("the covariance", moved.ravel())
         added = noise if error is None else np.concatenate([noise, error])
@@ -55,6 +54,11 @@ class Gaussian(Belief):
     prediction: Prediction | None
     gain: Gain | ExactGain | None
     memory: Memory
+
+    def noise_of(self, transition: Transition) -> Floats:
+        """The root of its noise. That of the last prediction serves again if the transition is the same."""
+        last = self.prediction
+        return last.noise if last and last.transition is transition else transition.noise.matrix(len(self.mean))
 
     def moments(self) -> tuple[Floats, Floats]:
         return self.mean, self.spread.sd

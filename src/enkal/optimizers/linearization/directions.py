@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.rows import first_occurrences
 from enkal.optimizers.linearization.quadratic import Quadratic
 from enkal.problem.priors.prior import Prior
 from enkal.problem.region import Faces
@@ -57,4 +58,4 @@ def _turns(prior: Prior) -> Indices:
     leading = np.argsort(np.concatenate([*ranks, np.arange(prior.dimension - prior.scored.size)]), kind="stable")
     scattered = np.argsort(np.arange(prior.dimension) * 0.6180339887498949 % 1)
     both = np.column_stack([leading, scattered]).ravel()
-    return both[np.sort(np.unique(both, return_index=True)[1])]
+    return both[first_occurrences(both)]

@@ -13,6 +13,7 @@ from scipy import special
 
 from enkal.core.least_squares import LeastSquares
 from enkal.linalg.backend import Flags, Floats, Indices
+from enkal.linalg.rows import first_occurrences
 from enkal.optimizers.gauss_newton.setting import Setting
 from enkal.optimizers.multistart.minima import Minimum
 
@@ -129,7 +130,7 @@ class Scan:
         bends = (aligned > least) & (distances > _VISIBLE) & (distances < _OVERSHOOT * aligned)
         nodes = np.flatnonzero(is_better | bends | self._returns())
         nodes = nodes[np.argsort(-aligned[nodes], kind="stable")]
-        firsts = np.sort(np.unique(self.axes[nodes], return_index=True)[1])
+        firsts = first_occurrences(self.axes[nodes])
         return self.starts[nodes[firsts[:_MOST_STARTS]]]
 
     def _returns(self) -> Flags:

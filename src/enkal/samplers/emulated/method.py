@@ -10,6 +10,7 @@ from enkal.core.method import Answer, Diagnostics, Goal, Method, Study
 from enkal.emulator.design import prior_design
 from enkal.errors import InputError
 from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.rows import first_occurrences
 from enkal.problem.problem import Problem
 from enkal.problem.truncation import as_run
 from enkal.samplers.emulated.answer import emulated_answer
@@ -88,9 +89,7 @@ class Emulated(Method[EmulatedState]):
     def start_from(
         self, study: Study, points: Floats, outputs: Outputs, rng: np.random.Generator
     ) -> EmulatedState | None:
-        rows = (
-            _in_pairs(points) if study.problem.stochastic else np.sort(np.unique(points, axis=0, return_index=True)[1])
-        )
+        rows = _in_pairs(points) if study.problem.stochastic else first_occurrences(points)
         if not outputs.ok[rows].any():
             return None
         state = EmulatedState(points=points[:0], runs=(runs := _with_runs(None, points[rows], outputs.taken(rows))))

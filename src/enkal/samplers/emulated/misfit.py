@@ -24,6 +24,15 @@ class Misfit(Protocol):
     def best_scores(self) -> Floats:
         """Those that suit the best run."""
 
+    @property
+    def working(self) -> "Misfit":
+        """That which takes the emulated residuals as they are, on whatever scale they are emulated."""
+        return self
+
+    def unwarped(self, residuals: Floats) -> Floats:
+        """From the scale on which they are emulated to that of the noise."""
+        return residuals
+
     def inflated(self, inflation: float) -> "Misfit":
         """With this variance added to the noise."""
 
@@ -39,9 +48,12 @@ class Misfit(Protocol):
     def reduced(self, residuals: Floats, units: Floats, weights: Floats, dimension: int) -> "tuple[Misfit, Floats]":
         """The same on fewer columns, and the residuals in those. `units` is the noise's sd in each column."""
 
+    def draw_unknowns(self, residuals: Floats, scores: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+        """The value of each of the noise's unknowns for each row."""
+
 
 @dataclass(frozen=True, eq=False)
-class GaussianMisfit:
+class GaussianMisfit(Misfit):
     """Its unknown noise levels are integrated out, so it has no scores."""
 
     squares: SumsOfSquares
@@ -79,12 +91,12 @@ class GaussianMisfit:
         membership = np.repeat(np.eye(len(pieces)), [piece.shape[1] for piece in pieces], axis=0)
         return GaussianMisfit(replace(self.squares, membership=membership)), np.hstack(pieces)
 
-    def draw_sds(self, residuals: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+    def draw_unknowns(self, residuals: Floats, scores: Floats, rng: np.random.Generator) -> dict[str, Floats]:
         return self.squares.draw_sds(residuals, rng)
 
 
 @dataclass(frozen=True, eq=False)
-class GeneralMisfit:
+class GeneralMisfit(Misfit):
     """The residuals are in units of the noise at the best run. The log-likelihood is divided by 1 + `inflation`.
 
     `candidates` are rows of scores among which some suit any run. If the residuals were reduced, they are the
@@ -135,3 +147,6 @@ class GeneralMisfit:
     def reduced(self, residuals: Floats, units: Floats, weights: Floats, dimension: int) -> tuple[Misfit, Floats]:
         axes = principal_axes(residuals, weights, dimension, _NEGLIGIBLE * units[0])
         return replace(self, axes=axes), projected(residuals, axes)
+
+    def draw_unknowns(self, residuals: Floats, scores: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+        return self.local.likelihood.unknowns_at(scores)

@@ -10,6 +10,7 @@ from enkal.emulator.feasibility import Feasibility
 from enkal.emulator.interpolant import Frame
 from enkal.emulator.metric import Scales
 from enkal.linalg.backend import Floats, Indices
+from enkal.linalg.rows import first_occurrences
 from enkal.problem.problem import Problem
 from enkal.samplers.emulated.misfit import Misfit
 from enkal.samplers.emulated.symmetry.group import Symmetry
@@ -157,7 +158,7 @@ def fit_posterior(training: TrainingSet, inflation: float, frame: Frame, starts:
     fewest = 6 + 2 * dimension  # enough for the emulator's linear trend, twice over
     rows = np.arange(ok.sum())
     if training.symmetry.copies > 1:  # twins now coincide, and each would hide the other's leave-one-out error
-        rows = np.unique(points[ok], axis=0, return_index=True)[1]
+        rows = first_occurrences(points[ok])
     order, relevance = _ranked(training.log_density(misfit)[rows], dimension, fewest)
     order = rows[order]
     kept = thinned(relevance, MOST_RUNS)

@@ -7,12 +7,10 @@ from enkal.emulator.metric import Scales
 from enkal.emulator.predictions import emulate_outputs
 from enkal.linalg.backend import Floats
 from enkal.samplers.emulated.exploration.local_modes import local_modes
-from enkal.samplers.emulated.misfit import GaussianMisfit
 from enkal.samplers.emulated.particles import Particles, sample_particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior, fit_posterior
 from enkal.samplers.emulated.state import Approximation, Runs
 from enkal.samplers.emulated.training import TrainingSet, frame_of
-from enkal.samplers.emulated.warped import WarpedMisfit
 
 PARTICLES = 2000
 """Two samples of this size agree to about 0.06 sd, well within what the checks allow."""
@@ -56,6 +54,4 @@ def noise_draws(
         every = [np.arange(residuals.shape[1])]
         means, _ = emulate_outputs(runs.points[runs.ok], residuals, points, every, rng, noisy=False)
         return training.scatter.draw_sds(likelihood.unknown_sds, means, rng)
-    if isinstance(posterior.misfit, GaussianMisfit | WarpedMisfit):
-        return posterior.misfit.draw_sds(posterior.emulator(points), rng)
-    return likelihood.unknowns_at(scores)
+    return posterior.misfit.draw_unknowns(posterior.emulator(points), scores, rng)

@@ -75,7 +75,7 @@ def advanced(
         state = judge(study, state, training, posterior, errors.typical, rng)
     if state.done:
         return state, state.points[:0]
-    return planned(study, state, posterior, particles, errors, (modes, modes_unresolved), rng)
+    return planned(study, state, training.twins, posterior, particles, errors, (modes, modes_unresolved), rng)
 
 
 def _suspicion(

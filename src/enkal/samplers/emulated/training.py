@@ -16,7 +16,7 @@ from enkal.samplers.emulated.misfit import GaussianMisfit, GeneralMisfit, Misfit
 from enkal.samplers.emulated.scatter import Scatter, pair_means
 from enkal.samplers.emulated.state import Approximation, Runs
 from enkal.samplers.emulated.symmetry.group import Symmetry
-from enkal.samplers.emulated.symmetry.twins import symmetry_of
+from enkal.samplers.emulated.symmetry.twins import Twins, symmetry_of, twins
 from enkal.samplers.posterior import log_prior
 
 _CANDIDATES = 8
@@ -33,6 +33,7 @@ class TrainingSet:
     """
 
     problem: Problem
+    twins: list[Twins]
     symmetry: Symmetry
     points: Floats
     ok: Flags
@@ -44,24 +45,23 @@ class TrainingSet:
     @classmethod
     def of(cls, study: Study, runs: Runs, latest: Approximation | None) -> "TrainingSet":
         problem, likelihood, ok = study.problem, study.likelihood, runs.ok
-        symmetry = (
-            symmetry_of(problem, runs).suited_to(latest.particles) if latest else Symmetry.none(problem.prior.size)
-        )
+        pairs = twins(problem, runs)
+        symmetry = symmetry_of(pairs, runs).suited_to(latest.particles) if latest else Symmetry.none(problem.prior.size)
         points = symmetry.ordered(runs.points)
         if isinstance(likelihood, NoiseLikelihood):
             misfit = _near_the_best_run(likelihood, runs, latest)
-            return cls(problem, symmetry, points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
+            return cls(problem, pairs, symmetry, points, ok, _rounded(misfit.local.residuals(runs.values)), misfit)
         residuals = _rounded(likelihood.residuals(runs.values))
         if not problem.stochastic:
             data = -_rounded(likelihood.residuals(np.zeros((1, runs.values.shape[1])))[0])
-            return cls(problem, symmetry, points, ok, residuals, GaussianMisfit(likelihood.squares), data=data)
+            return cls(problem, pairs, symmetry, points, ok, residuals, GaussianMisfit(likelihood.squares), data=data)
         if len(ok) % 2:  # the last run's twin is still to come
             points, ok = np.vstack([points, points[-1:]]), np.append(ok, False)
         scatter = Scatter.of(ok, residuals, np.linalg.norm(frame_of(latest, symmetry)(points), axis=1))
         points, ok, residuals = pair_means(points, ok, residuals)
         whitened = scatter.whiten(likelihood.unknown_sds, residuals, latest.unknowns if latest else {})
         unit_noise = GaussianMisfit(SumsOfSquares.of(residuals.shape[1]))
-        return cls(problem, symmetry, points, ok, whitened, unit_noise, scatter)
+        return cls(problem, pairs, symmetry, points, ok, whitened, unit_noise, scatter)
 
     def log_density(self, misfit: Misfit) -> Floats:
         """Of the posterior, at each run that worked."""

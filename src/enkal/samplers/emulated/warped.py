@@ -73,8 +73,8 @@ class WarpedMisfit:
         whole = GaussianMisfit(replace(self.whole.squares, membership=np.vstack([membership, np.eye(count)])))
         return WarpedMisfit(working, whole, self.warp.extended(count), expansion), reduced
 
-    def draw_sds(self, residuals: Floats, rng: np.random.Generator) -> dict[str, Floats]:
-        return self.whole.draw_sds(self.unwarped(residuals), rng)
+    def draw_unknowns(self, residuals: Floats, scores: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+        return self.whole.draw_unknowns(self.unwarped(residuals), scores, rng)
 
 
 def worth_warping(training: TrainingSet, misfit: Misfit, residuals: Floats, fewest: int) -> WarpedMisfit | None:
@@ -92,8 +92,6 @@ def better_of(plain: tuple[Emulator, Misfit], warped: tuple[Emulator, Misfit]) -
 
 def _left_out_error(emulator: Emulator, misfit: Misfit) -> float:
     """The typical length of the error in the residuals themselves, when a relevant run is left out."""
-    fitted, left_out = emulator.left_out()
-    if isinstance(misfit, WarpedMisfit):
-        fitted, left_out = misfit.unwarped(fitted), misfit.unwarped(left_out)
+    fitted, left_out = map(misfit.unwarped, emulator.left_out())
     lengths = np.linalg.norm(fitted - left_out, axis=1) + 1e-300
     return float(np.exp(np.average(np.log(lengths), weights=emulator.relevance)))

@@ -12,7 +12,6 @@ from enkal.emulator.emulator import Emulator
 from enkal.linalg.backend import Floats, Indices
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
-from enkal.samplers.emulated.warped import WarpedMisfit
 from enkal.samplers.posterior import log_prior
 
 _STEPS, _NEGLIGIBLE_FALL = 14, 1.0
@@ -42,8 +41,7 @@ _USUAL_ERROR, _DECISIVE_ERROR = 3, 7
 
 def local_modes(posterior: EmulatedPosterior, rng: np.random.Generator) -> Floats:
     """Where descents on the emulator end, as particles. Each has the prior centred on its own start."""
-    emulator, misfit = posterior.emulator, posterior.misfit
-    misfit = misfit.working if isinstance(misfit, WarpedMisfit) else misfit  # a sum of squares
+    emulator, misfit = posterior.emulator, posterior.misfit.working
     count = _WORK / (emulator.interpolant.weights.size * posterior.dimension + _FACTORING * posterior.dimension**3)
     shape = int(np.clip(count, _FEWEST_STARTS, _MOST_STARTS)), posterior.dimension
     starts = posterior.ordered(START_SD * rng.standard_normal(shape))

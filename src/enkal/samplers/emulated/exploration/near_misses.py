@@ -12,8 +12,11 @@ from enkal.samplers.emulated.training import TrainingSet
 _CLOSE = 200
 """A squared distance between outputs, in units of the noise. A mode may well lie within a few sds of such a run."""
 
-_FAR = 1000
+_FAR_FOR_ITS_OUTPUTS = 1000
 """The run's squared distance from the draws, in their sds, is so many times that. In their mode the two are alike."""
+
+_NEAR_THE_DRAWS = 1000
+"""A squared distance in the draws' sds. A best run further off than this belongs to another place than they do."""
 
 
 def has_near_miss(training: TrainingSet, frame: Frame) -> bool:
@@ -22,4 +25,5 @@ def has_near_miss(training: TrainingSet, frame: Frame) -> bool:
     best = training.residuals[[row]]
     gaps = np.square(training.residuals - best) @ training.misfit.precisions(best)[0]
     distances = np.square(frame(training.points[training.ok])).sum(axis=1)
-    return bool(distances[row] < _FAR and ((gaps < _CLOSE) & (distances > _FAR * (1 + gaps))).any())
+    is_near_miss = (gaps < _CLOSE) & (distances > _FAR_FOR_ITS_OUTPUTS * (1 + gaps))
+    return bool(distances[row] < _NEAR_THE_DRAWS and is_near_miss.any())

@@ -15,7 +15,7 @@ from enkal.samplers.emulated.exploration.lines import Dips, unvisited
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import EmulatedState, FreshDraws
-from enkal.samplers.emulated.symmetry.twins import twins
+from enkal.samplers.emulated.symmetry.twins import Twins
 from enkal.samplers.emulated.verification import MOST_HIDDEN, MOST_PAST_EDGE, is_explored
 
 _MOST_GAP_FILLERS = 8
@@ -39,6 +39,7 @@ def planned_size(study: Study) -> int:
 def planned(
     study: Study,
     state: EmulatedState,
+    twins: list[Twins],
     posterior: EmulatedPosterior,
     particles: Particles,
     acquisition: Acquisition,
@@ -59,8 +60,7 @@ def planned(
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
         probing = max(probing, 5 * size // 8 - searching)
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
-    pairs = twins(study.problem, runs)
-    tests = symmetry_tests(posterior, points, runs, pairs, rng)[: size // 8 * 2]
+    tests = symmetry_tests(posterior, points, runs, twins, rng)[: size // 8 * 2]
     likely = tests if latest.inflation or len(tests) else _second_modes(posterior, points, tried, size // 4)
     at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(likely)
     special = [
@@ -75,7 +75,7 @@ def planned(
     others = np.vstack(special)[:size]
     # Once the draws have passed their check, a few more keep watch on them while the search goes on.
     only_searches = state.check and state.check.has_passed and latest.quiet_stages and not is_explored(latest)
-    agreeing, room = [each for each in pairs if each.agree], size - len(others)
+    agreeing, room = [each for each in twins if each.agree], size - len(others)
     twinned = min(size // 8, room // 2) if agreeing and not latest.inflation else 0
     rows = np.resize(rng.permutation(distinct), min(room - twinned, size // 8 if only_searches else size))
     if len(rows) and not (latest.inflation or study.problem.stochastic):

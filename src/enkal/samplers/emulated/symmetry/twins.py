@@ -74,8 +74,8 @@ def twins(problem: Problem, runs: Runs) -> list[Twins]:
     return found
 
 
-def symmetry_of(problem: Problem, runs: Runs) -> Symmetry:
-    confirmed = [each.exchange for each in twins(problem, runs) if each.is_symmetry(runs)]
+def symmetry_of(found: list[Twins], runs: Runs) -> Symmetry:
+    confirmed = [each.exchange for each in found if each.is_symmetry(runs)]
     return Symmetry.generated(np.array(confirmed, np.intp).reshape(-1, runs.points.shape[1]))
 
 
