@@ -166,6 +166,20 @@ def test_the_extended_filter_adds_the_mean_square_error_of_its_tangent():
     assert_allclose([plain**2, default**2], [[4], [4 + 3 / 16]], rtol=1e-4)
 
 
+def test_the_error_of_the_tangent_does_not_depend_on_a_variables_sign():
+    def sd(sign):
+        model = ek.StateSpace(
+            lambda x: x + 0.1 * (x[:, :1] + sign * x[:, 1:]) ** 2 * [1, sign],
+            np.eye(2),
+            initial=stats.multivariate_normal([0, 0], [[1, 0.95 * sign], [0.95 * sign, 1]]),
+            noise_sd=1,
+        )
+        return ek.assimilate(model, np.full((1, 2), np.nan), ek.ExtendedKalmanFilter()).sd
+
+    assert_allclose(sd(-1), sd(1), rtol=1e-5)
+    assert sd(1).min() > 1.1
+
+
 def test_the_extended_filter_keeps_track_of_a_strongly_nonlinear_model_and_smooths_it():
     twin = ek.twin(model := lorenz63(), 150, seed=0)
     track = ek.assimilate(model, twin.observations, ek.ExtendedKalmanFilter(), smooth=True)

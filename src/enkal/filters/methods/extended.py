@@ -89,7 +89,8 @@ def _departure(model: StateSpace, belief: Gaussian, transition: Transition, valu
     `moved` is the tangent's image of the root. It is limited to the variables' sds, since a kink has no curvature.
     """
     sd = Spread(moved).sd
-    standard, axis = moved / np.where(sd > 0, sd, 1), np.ones(len(sd))
+    standard = moved / np.where(sd > 0, sd, 1)
+    axis = np.where(standard[:, sd.argmax()] @ standard < 0, -1.0, 1.0)  # so that no variable's sign matters
     for _ in range(_ITERATIONS):
         mix = standard @ axis
         mix = mix / length if (length := np.linalg.norm(mix)) else np.full(len(mix), len(mix) ** -0.5)
