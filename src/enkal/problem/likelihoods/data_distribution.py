@@ -21,6 +21,8 @@ class Unfrozen:
         self.dist, self._arguments, self._keywords = dist, arguments, keywords
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # copying asks for such names before there is a `dist`
+            raise AttributeError(name)
         method = partial(getattr(self.dist, name), **self._keywords)
         return lambda *first, **options: method(*first, *self._arguments, **options)
 
