@@ -48,6 +48,27 @@ def test_awkward_posteriors_are_verified_and_right(name):
     assert distance(exact, result.samples) < ACCURATE < distance(exact, ek.sample(problem, ek.ESMDA(1), seed=0).samples)
 
 
+def test_draws_are_not_verified_while_their_tails_are_in_doubt(monkeypatch):
+    forward, data, sd = MODELS["banana"]
+    problem = ek.Problem(forward, prior=stats.norm([0, 0]), data=data, noise_sd=sd, vectorized=True)
+    result = ek.sample(problem, seed=0)
+    open_tails = [each["open_tails"] for each in result.history]
+    assert result.verdict.level == "verified"
+    assert open_tails[-1] < 0.05 < max(open_tails)
+    monkeypatch.setattr(verification, "_MOST_OPEN_TAILS", -1)
+    verdict = ek.sample(problem, seed=0, max_runs=2 * result.runs).verdict
+    assert verdict.level == "unreliable"
+    assert any("mass that these draws lack" in reason for reason in verdict.reasons)
+
+
+def test_the_next_value_of_a_discrete_parameter_is_not_taken_for_a_distant_mode():
+    prior = {"a": stats.norm(), "k": stats.randint(0, 5)}
+    problem = ek.Problem(lambda p: [p["a"] + p["k"], p["a"] - p["k"]], prior=prior, data=[2.3, -1.7], noise_sd=0.15)
+    result = ek.sample(problem, seed=0)
+    assert (result.verdict.level, set(result.samples["k"])) == ("verified", {2})
+    assert result.runs < 120
+
+
 def test_unknown_noise_for_one_block_of_two():
     x, rng = np.linspace(0, 1, 12), np.random.default_rng(0)
     data = {"a": x + 0.4 * rng.standard_normal(12), "b": 0.8}

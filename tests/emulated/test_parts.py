@@ -14,6 +14,7 @@ from enkal.emulator.interpolant import Frame, Interpolant
 from enkal.emulator.metric import Examples, _loss, learn, plain_scales
 from enkal.samplers.emulated.check import check, distance, pareto_k
 from enkal.samplers.emulated.exploration.near_misses import has_near_miss
+from enkal.samplers.emulated.exploration.tails import past_tails
 from enkal.samplers.emulated.misfit import GaussianMisfit
 from enkal.samplers.emulated.particles import informed_axes, sample_particles
 from enkal.samplers.emulated.posterior import fit_posterior
@@ -127,6 +128,51 @@ def test_particles_recover_a_small_mode_that_the_earlier_ones_lacked(dimension):
     path = np.exp(log_prior(particles.path) + target.log_likelihood(particles.path) + particles.path_log_volume)
     assert path.sum() == pytest.approx(1, abs=0.1)
     assert abs(informed_axes(target, particles.points)[0, 0]) == pytest.approx(1)
+
+
+class Ridge:
+    """x1 follows x0^2 so closely that the marginal of x0 is the prior's times that of x1 at x0^2."""
+
+    sd = 0.0005
+
+    def _offsets(self, points):
+        return (points[:, 1] - points[:, 0] ** 2) / self.sd
+
+    def log_likelihood(self, points, floor=None):
+        return -0.5 * self._offsets(points) ** 2
+
+    def ordered(self, points):
+        return points
+
+    def with_gradient(self, points):
+        return self.log_likelihood(points), self.gradient(points)
+
+    def gradient(self, points):
+        return self._offsets(points)[:, None] / self.sd * np.c_[2 * points[:, 0], -np.ones(len(points))]
+
+
+def test_refitted_proposals_fill_the_tails_of_a_thin_curved_ridge():
+    rng, grid = np.random.default_rng(0), np.linspace(-3, 3, 60_001)
+    exact = rng.choice(grid, (50_000, 1), p=special.softmax(-(grid**2 + grid**4) / 2))
+    exact = np.c_[exact, exact**2 + Ridge.sd * rng.standard_normal(exact.shape)]
+
+    def error(refits):
+        streams = map(np.random.default_rng, range(7))  # the same for both, so they differ in the refits alone
+        samples = (sample_particles(Ridge(), None, exact[:1], 4000, each, refits) for each in streams)
+        return np.median([distance(exact, each.points) for each in samples])
+
+    assert error(3) < 0.85 * error(0)
+
+
+def test_places_past_the_tails_lie_outside_the_draws_and_half_follow_their_slope():
+    draws = np.random.default_rng(0).multivariate_normal([0, 0, 5], [[1, 0.99, 0], [0.99, 1, 0], [0, 0, 1]], 4000)
+    places = past_tails(draws, 2)  # the third coordinate is the noise's
+    lowest, highest = np.quantile(draws[:, :2], [0.005, 0.995], axis=0)
+    below, above = places[:, :2] < lowest, places[:, :2] > highest
+    assert (below | above).any(axis=1).all()
+    assert min(*below.mean(axis=0), *above.mean(axis=0)) >= 1 / 4
+    assert 0.5 < np.mean(np.abs(places[:, 0] - places[:, 1]) < 0.5) < 0.75
+    assert past_tails(np.ones((100, 2)), 2).shape == (0, 2)
 
 
 def test_the_furthest_candidates_keep_away_from_each_other_too():

@@ -134,6 +134,7 @@ class Emulated(Method[EmulatedState]):
             "drift": latest.drift if latest else np.inf,
             "hidden": latest.hidden if latest else np.inf,
             "unexplored": latest.unexplored if latest else 1.0,
+            "open_tails": latest.open_tails if latest else 1.0,
         }
 
     def answer(self, study: Study, state: EmulatedState, rng: np.random.Generator) -> Answer:

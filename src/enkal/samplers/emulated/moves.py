@@ -64,8 +64,11 @@ class Population:
         for _ in range(3):
             self._hamiltonian_move(1.0, root)
 
-    def mix(self, temperature: float, defensive: Mixture | None) -> None:
-        """Sweeps of moves, until the particles hardly correlate with where they began."""
+    def mix(self, temperature: float, defensive: Mixture | None) -> float:
+        """Sweeps of moves, until the particles hardly correlate with where they began.
+
+        Returns the share of the last independence moves that were accepted.
+        """
         fewest, most, memory = _LAST_SWEEPS if temperature == 1 else _SWEEPS
         along = self.points @ self._informed
         # Each half proposes for the other. A proposal fitted to the particles that it moves would drain the tails.
@@ -84,6 +87,7 @@ class Population:
                 self._hamiltonian_move(temperature, root)
             if sweep >= fewest and np.nanmax(correlations(start, self._features()), initial=0) < memory:
                 break
+        return accepted
 
     def _features(self) -> Floats:
         return np.column_stack([self.points, self.points @ self._informed, self.log_likelihood])

@@ -25,6 +25,9 @@ _FEW_PARAMETERS = 12
 _AT_MODES, _AT_EARLIER = 300, 200
 """The points to which the defensive proposal is fitted."""
 
+_WELL_FITTED = 0.6
+"""A proposal that is accepted more often than this has the target's shape. On a thin, curved ridge the share is 0.4."""
+
 _ALL_INFORMED = 6
 """Up to this many parameters, a proposal in all of them at once is accepted often enough."""
 
@@ -51,12 +54,15 @@ class Particles:
 
 
 def sample_particles(
-    target: Target, earlier: Floats | None, modes: Floats, count: int, rng: np.random.Generator
+    target: Target, earlier: Floats | None, modes: Floats, count: int, rng: np.random.Generator, refits: int = 0
 ) -> Particles:
     """Moves standard normal draws to the posterior through the densities prior x likelihood^t.
 
     `earlier` are draws from a like posterior, and `modes` are ends of descents on this one. A defensive proposal
     around both keeps a narrow mode from being lost on the way, and gives a small one its due weight.
+
+    Proposals that were fitted to particles with too light a tail are slow to fill it. So while the last proposals fit
+    poorly, the particles are moved again under new ones, up to `refits` times.
     """
     dimension = modes.shape[1]
     informed = np.eye(dimension) if earlier is None else informed_axes(target, earlier)
@@ -70,9 +76,12 @@ def sample_particles(
         temperatures.append(stage.temperature)
         log_totals.append(log_totals[-1] + stage.log_gain)
         population.keep(stage.rows)
-        population.mix(stage.temperature, defensive)
+        accepted = population.mix(stage.temperature, defensive)
         kept = np.linspace(0, len(population.points) - 1, count).astype(int)
         path.append((population.points[kept], population.log_likelihood[kept]))
+    for _ in range(refits):
+        if accepted < _WELL_FITTED:
+            accepted = population.mix(1.0, defensive)
     points, log_likelihood = (np.concatenate(part) for part in zip(*path, strict=True))
     stages = special.logsumexp(np.outer(temperatures, log_likelihood) - np.array(log_totals)[:, None], axis=0)
     log_volume = -stages - log_prior(points) - np.log(count) - log_totals[-1]

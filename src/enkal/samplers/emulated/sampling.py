@@ -33,10 +33,11 @@ def sampled(
     count: int,
     rng: np.random.Generator,
     modes: Floats | None = None,
+    refits: int = 0,
 ) -> Particles:
     """Always from the prior, so that mass which an earlier emulator missed can be found."""
     modes = local_modes(posterior, rng) if modes is None else modes
-    return sample_particles(posterior, posterior.ordered(last.particles) if last else None, modes, count, rng)
+    return sample_particles(posterior, posterior.ordered(last.particles) if last else None, modes, count, rng, refits)
 
 
 def noise_draws(

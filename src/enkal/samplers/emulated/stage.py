@@ -12,9 +12,10 @@ from enkal.problem.likelihoods.goodness import explains_little, fits_poorly
 from enkal.samplers.emulated.check import LARGEST_SHIFT, distance
 from enkal.samplers.emulated.exploration.acquisition import acquisition
 from enkal.samplers.emulated.exploration.lines import Dips, along_axes
-from enkal.samplers.emulated.exploration.local_modes import local_modes, unresolved
+from enkal.samplers.emulated.exploration.local_modes import Places, local_modes
 from enkal.samplers.emulated.exploration.near_misses import has_near_miss
 from enkal.samplers.emulated.exploration.plan import planned, planned_size
+from enkal.samplers.emulated.exploration.tails import most_open_tail, past_tails
 from enkal.samplers.emulated.particles import Particles, marginal_axes
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.sampling import PARTICLES, emulator_inflation, noise_draws, refitted, sampled
@@ -45,12 +46,13 @@ def advanced(
     modes = local_modes(posterior, rng)
     count = max(PARTICLES // (2 if inflation else 1), 2 * size)
     particles = sampled(posterior, last, count, rng, modes)
-    modes = np.vstack([modes, posterior.ordered(along_axes(posterior, rng))])
-    errors, modes_unresolved = acquisition(posterior, particles, rng), unresolved(posterior, modes, particles)
+    at_modes = Places.of(posterior, np.vstack([modes, posterior.ordered(along_axes(posterior, rng))]), particles)
+    tails = modes[:0] if inflation else posterior.ordered(past_tails(particles.points, posterior.dimension))
+    at_tails, errors = Places.of(posterior, tails, particles), acquisition(posterior, particles, rng)
     points = posterior.split(particles.points)[0]
     frame, axes = Frame.of(points), marginal_axes(posterior, particles.points)
     drift = distance(posterior.ordered(last.particles) @ axes, particles.points @ axes) if last else np.inf
-    emulator = posterior.emulator
+    emulator, spread = posterior.emulator, Frame.of(particles.points[:, : posterior.dimension])
     latest = Approximation(
         stage=last.stage + 1 if last else 1,
         inflation=inflation,
@@ -65,8 +67,9 @@ def advanced(
         drift=drift,
         quiet_stages=last.quiet_stages + 1 if last and drift < LARGEST_SHIFT else 0,
         hidden=errors.hidden,
-        unexplored=float(modes_unresolved.mean()),
-        mode_in_doubt=not inflation and (has_near_miss(training, frame) or Dips.of(emulator, points).in_doubt),
+        unexplored=float(at_modes.unresolved.mean()),
+        open_tails=most_open_tail(at_tails.unresolved, posterior.dimension),
+        mode_in_doubt=not inflation and (has_near_miss(training, spread) or Dips.of(emulator, points).in_doubt),
         past_edge=float(posterior.past_edge(particles.points).mean()),
         suspicion="" if inflation else _suspicion(study, state.runs, state.draws, posterior, particles),
     )
@@ -75,7 +78,7 @@ def advanced(
         state = judge(study, state, training, posterior, errors.typical, rng)
     if state.done:
         return state, state.points[:0]
-    return planned(study, state, training.twins, posterior, particles, errors, (modes, modes_unresolved), rng)
+    return planned(study, state, training.twins, posterior, particles, errors, at_modes, at_tails, rng)
 
 
 def _suspicion(

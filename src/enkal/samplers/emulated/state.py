@@ -48,6 +48,7 @@ class Approximation:
         quiet_stages: How many stages in a row have left the particles where they were.
         hidden: The mass that the emulator's error may hide outside the particles, relative to theirs.
         unexplored: The share of the local modes at which a good fit can be neither confirmed nor ruled out.
+        open_tails: The same share among places just past the end of a marginal, for the tail where it is largest.
         mode_in_doubt: Whether a second mode may lie near a run that almost fits, or where one parameter alone differs.
         past_edge: The share of the particles that are expected to lie where the model fails.
         suspicion: What suggests a better fit where no run has been, if anything does.
@@ -65,6 +66,7 @@ class Approximation:
     quiet_stages: int
     hidden: float
     unexplored: float
+    open_tails: float
     mode_in_doubt: bool
     past_edge: float
     suspicion: Suspicion

@@ -26,9 +26,15 @@ by a tenth of an sd."""
 _MOST_UNEXPLORED = 0.01
 """A few of the hundreds of descents end somewhere odd whatever the emulator, so none at all would be too strict."""
 
+_MOST_OPEN_TAILS = 0.25
+"""An arm that has been cut short leaves over half of the places past it in doubt."""
+
 _GROWING_ALLOWANCE, _MOST_HIDDEN_ALLOWANCE = 2, 4
 """Each stage whose probes found nothing shows that the emulator overstates its error far away. So from the third
 on, both limits grow by the first factor; that on hidden mass by the second at most."""
+
+_FINAL_REFITS = 3
+"""On a thin, curved ridge each about halves the error of the final draws."""
 
 _MOST_STAGES_CHECKED = 20
 """Emulators from longer ago say little of the latest."""
@@ -59,6 +65,8 @@ def is_explored(latest: Approximation) -> bool:
     """Whether little is left in doubt."""
     if latest.quiet_stages < _SEARCH_STAGES[latest.suspicion]:
         return False
+    if latest.open_tails > _MOST_OPEN_TAILS:
+        return False
     if latest.mode_in_doubt and latest.quiet_stages < _STAGES_FOR_A_MODE:
         return False
     allowance = _GROWING_ALLOWANCE ** min(max(latest.quiet_stages - 2, 0), 20)
@@ -87,7 +95,8 @@ def judged(
     state = replace(state, check=(found := _latest_check(draws, log_ratios, expected_error)))
     if found.has_passed and latest.drift < LARGEST_SHIFT and latest.past_edge < MOST_PAST_EDGE and is_explored(latest):
         # The emulator is right. A second, independent sample shows whether it has been sampled well.
-        second = sampled(posterior, latest, (3 if latest.particles.shape[1] <= 8 else 2) * PARTICLES, rng).points
+        count = (3 if latest.particles.shape[1] <= 8 else 2) * PARTICLES
+        second = sampled(posterior, latest, count, rng, refits=_FINAL_REFITS).points
         axes = marginal_axes(posterior, latest.particles)
         if distance(latest.particles @ axes, second @ axes) < LARGEST_SHIFT:
             final = rng.permutation(second[posterior.past_edge(second) < _SURELY_INSIDE])[: 2 * PARTICLES]

@@ -4,6 +4,8 @@ An emulator's error nearly always worsens a fit, so sampling it finds only the m
 knows well. Descent finds a mode however shallow the emulator makes it.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from enkal.core.least_squares import LeastSquares, descended
@@ -69,9 +71,25 @@ def _apart(emulator: Emulator) -> Floats:
     return runs[[0, *furthest(runs, runs[:1], _FROM_RUNS - 1)]]
 
 
-def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles) -> Floats:
-    """From 0 to 1 for each mode: high if it could be as probable as the particles, and the emulator cannot tell."""
-    emulator, (points, scores) = posterior.emulator, posterior.split(modes)
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Candidates for a probe, as particles, and how far each is `unresolved`."""
+
+    points: Floats
+    unresolved: Floats
+
+    @classmethod
+    def of(cls, posterior: EmulatedPosterior, points: Floats, particles: Particles) -> "Places":
+        return cls(points, _unresolved(posterior, points, particles) if len(points) else np.empty(0))
+
+    @property
+    def log_scores(self) -> Floats:
+        return np.log(self.unresolved + 1e-30)
+
+
+def _unresolved(posterior: EmulatedPosterior, places: Floats, particles: Particles) -> Floats:
+    """From 0 to 1 for each place: high if it could be as probable as the particles, and the emulator cannot tell."""
+    emulator, (points, scores) = posterior.emulator, posterior.split(places)
     some = posterior.split(particles.points)[0][:: len(particles.points) // 200]
     (squashed, stretch), errors = emulator.parts(points), emulator.squared_error(points)
     # The fit if the emulator errs in the data's favour, but no better than that of the particles.
@@ -81,7 +99,7 @@ def unresolved(posterior: EmulatedPosterior, modes: Floats, particles: Particles
     log_likelihood = posterior.misfit.log(
         squashed * emulator.units * np.sqrt(hoped / (squares + 1e-300))[:, None], scores
     )
-    log_density = log_prior(modes) + log_likelihood + posterior.log_feasible(modes)
+    log_density = log_prior(places) + log_likelihood + posterior.log_feasible(places)
     plausible = np.exp(np.minimum(log_density - np.quantile(particles.log_density, 0.1), 0))
     usual = float(np.median(emulator.squared_error(some)))
     decisive = max(2 / posterior.precision, _DECISIVE_ERROR * usual)

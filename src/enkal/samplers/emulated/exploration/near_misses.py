@@ -20,7 +20,10 @@ _NEAR_THE_DRAWS = 1000
 
 
 def has_near_miss(training: TrainingSet, frame: Frame) -> bool:
-    """`frame` is that of the draws. Until the best run lies among them, it tells neither the fit nor the noise."""
+    """`frame` is that of the draws' scores, which vary even where a discrete value does not.
+
+    Until the best run lies among the draws, it tells neither the fit nor the noise.
+    """
     row = training.log_density(training.misfit).argmax()
     best = training.residuals[[row]]
     gaps = np.square(training.residuals - best) @ training.misfit.precisions(best)[0]

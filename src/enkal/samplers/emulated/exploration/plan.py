@@ -12,6 +12,7 @@ from enkal.samplers.emulated.evidence import log_normalizer
 from enkal.samplers.emulated.exploration.acquisition import Acquisition
 from enkal.samplers.emulated.exploration.images import symmetry_tests, twins_of_draws, untried_images
 from enkal.samplers.emulated.exploration.lines import Dips, unvisited
+from enkal.samplers.emulated.exploration.local_modes import Places
 from enkal.samplers.emulated.particles import Particles
 from enkal.samplers.emulated.posterior import EmulatedPosterior
 from enkal.samplers.emulated.state import EmulatedState, FreshDraws
@@ -43,18 +44,20 @@ def planned(
     posterior: EmulatedPosterior,
     particles: Particles,
     acquisition: Acquisition,
-    modes: tuple[Floats, Floats],
+    modes: Places,
+    tails: Places,
     rng: np.random.Generator,
 ) -> tuple[EmulatedState, Floats]:
-    """Particles, which can check the emulator, and probes where it is most in doubt.
-
-    `modes` are the local modes, and how far each is unresolved.
-    """
+    """Particles, which can check the emulator, and probes where it is most in doubt."""
     assert state.runs is not None
     assert state.approximation is not None
     runs, latest, size = state.runs, state.approximation, planned_size(study)
     tried = posterior.ordered(runs.points)
-    points, (candidates, mode_points) = posterior.split(particles.points)[0], (acquisition.candidates, modes[0])
+    points = posterior.split(particles.points)[0]
+
+    def probing_among(candidates: Floats, log_scores: Floats, count: int) -> Floats:
+        return probes(posterior.emulator, posterior.split(candidates)[0], log_scores, max(count, 0), rng)
+
     probing = size // 4 if latest.inflation or latest.hidden > MOST_HIDDEN else min(size // 8, 4 + size // 24)
     searching = size // 2 if latest.inflation or not is_explored(latest) else size // 8
     if not latest.inflation and latest.past_edge > MOST_PAST_EDGE:  # that is where the acquisition scores are highest
@@ -62,11 +65,13 @@ def planned(
     filling = 0 if latest.inflation else min(size // 8, _MOST_GAP_FILLERS)
     tests = symmetry_tests(posterior, points, runs, twins, rng)[: size // 8 * 2]
     likely = tests if latest.inflation or len(tests) else _second_modes(posterior, points, tried, size // 4)
-    at_modes = min(searching // 3 if latest.suspicion else searching, len(mode_points) // 2) - filling - len(likely)
+    at_tails = min(size // 6, int(tails.unresolved.sum()))
+    at_modes = min(searching // 3 if latest.suspicion else searching, len(modes.points) // 2) - filling - len(likely)
     special = [
         likely,
-        probes(posterior.emulator, posterior.split(candidates)[0], acquisition.log_scores, probing, rng),
-        probes(posterior.emulator, posterior.split(mode_points)[0], np.log(modes[1] + 1e-30), max(at_modes, 0), rng),
+        probing_among(tails.points, tails.log_scores, at_tails) if at_tails else points[:0],
+        probing_among(acquisition.candidates, acquisition.log_scores, probing),
+        probing_among(modes.points, modes.log_scores, at_modes),
         gap_fillers(rng.permutation(points), tried, filling),
     ]
     if latest.suspicion:
