@@ -2,7 +2,7 @@
 
 The reference begins as a population of tempered chains on the model itself. Those weigh separate modes badly, so where
 they disagree with the answer, importance sampling on the model decides, with a proposal that covers both. With --cache,
-attempts are kept, so an interrupted run goes on. The sampler was developed on seeds below 60,000.
+attempts are kept, so an interrupted run goes on. The sampler was developed on seeds below 61,000.
 
 Usage: benchmarks/run posterior_verdicts.py [FIRST_SEED [COUNT]] [--cache FOLDER]
 """
@@ -109,7 +109,7 @@ def report(label, rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first", nargs="?", type=int, default=60_000)
+    parser.add_argument("first", nargs="?", type=int, default=61_000)
     parser.add_argument("count", nargs="?", type=int, default=1000)
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
