@@ -46,13 +46,14 @@ def advanced(
     modes = local_modes(posterior, rng)
     count = max(PARTICLES // (2 if inflation else 1), 2 * size)
     particles = sampled(posterior, last, count, rng, modes)
-    at_modes = Places.of(posterior, np.vstack([modes, posterior.ordered(along_axes(posterior, rng))]), particles)
+    modes = np.vstack([modes, posterior.ordered(along_axes(posterior, rng))])
     tails = modes[:0] if inflation else posterior.ordered(past_tails(particles.points, posterior.dimension))
-    at_tails, errors = Places.of(posterior, tails, particles), acquisition(posterior, particles, rng)
+    mode_places, tail_places = Places.of(posterior, modes, particles), Places.of(posterior, tails, particles)
+    errors = acquisition(posterior, particles, rng)
     points = posterior.split(particles.points)[0]
     frame, axes = Frame.of(points), marginal_axes(posterior, particles.points)
     drift = distance(posterior.ordered(last.particles) @ axes, particles.points @ axes) if last else np.inf
-    emulator, spread = posterior.emulator, Frame.of(particles.points[:, : posterior.dimension])
+    emulator, scores = posterior.emulator, particles.points[:, : posterior.dimension]
     latest = Approximation(
         stage=last.stage + 1 if last else 1,
         inflation=inflation,
@@ -67,9 +68,10 @@ def advanced(
         drift=drift,
         quiet_stages=last.quiet_stages + 1 if last and drift < LARGEST_SHIFT else 0,
         hidden=errors.hidden,
-        unexplored=float(at_modes.unresolved.mean()),
-        open_tails=most_open_tail(at_tails.unresolved, posterior.dimension),
-        mode_in_doubt=not inflation and (has_near_miss(training, spread) or Dips.of(emulator, points).in_doubt),
+        unexplored=float(mode_places.unresolved.mean()),
+        open_tails=most_open_tail(tail_places.unresolved, posterior.dimension),
+        mode_in_doubt=not inflation
+        and (has_near_miss(training, Frame.of(scores)) or Dips.of(emulator, points).in_doubt),
         past_edge=float(posterior.past_edge(particles.points).mean()),
         suspicion="" if inflation else _suspicion(study, state.runs, state.draws, posterior, particles),
     )
@@ -78,7 +80,7 @@ def advanced(
         state = judge(study, state, training, posterior, errors.typical, rng)
     if state.done:
         return state, state.points[:0]
-    return planned(study, state, training.twins, posterior, particles, errors, at_modes, at_tails, rng)
+    return planned(study, state, training.twins, posterior, particles, errors, mode_places, tail_places, rng)
 
 
 def _suspicion(
